@@ -68,7 +68,7 @@ class Fleet:
     def send(self, worker_id, **event):
         worker = self.store.worker(worker_id)
         session = ShimSession(self.services.core, worker, prepare=None)
-        self.services.run(session.on_event({"seq": worker.acked + 1, "event": event}))
+        self.services.run(session.on_event({"type": "event", "seq": worker.acked + 1, "event": event}))
 
     def report(self, worker_id, *, cost=None, model="m1", calls=1, **fields):
         counts = {"inputTokens": 100 * calls, "cachedTokens": 0, "outputTokens": 10 * calls}
