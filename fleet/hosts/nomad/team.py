@@ -9,8 +9,9 @@ import os
 import socket
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fleet.config.keys import Config
 from fleet.errors import ErrorCode, FleetError
@@ -49,7 +50,8 @@ class MachineFacts(BaseModel):
 
     hostname: str
     addresses: list[str]
-    machine_id: str
+    # This goes into a job, where Nomad would expand `${...}`.
+    machine_id: Annotated[str, Field(pattern="^[0-9A-Za-z]{0,64}$")]
 
 
 def is_configured(config: Config) -> bool:
