@@ -64,11 +64,6 @@ async def start(layout: HostLayout, systemd: SystemdClient) -> None:
     await _agent(layout).start(systemd)
 
 
-async def stop(layout: HostLayout, systemd: SystemdClient) -> None:
-    """Stop the client. Its tasks end too, but any worker that is still running carries on."""
-    await _agent(layout).stop(systemd)
-
-
 async def remove(layout: HostLayout, systemd: SystemdClient) -> None:
     """End the client and its tasks, and delete its unit and its files."""
     await _agent(layout).remove(systemd)
