@@ -89,14 +89,16 @@ def pid_of(home, worker):
 
 
 def test_a_worker_waits_for_room_and_its_job_holds_no_text(home, host2):
-    assert spawn(home, "first", "--host-label=gpu", "a-private-task", "--env=NAME=a-private-value")["host"] == "host2"
-    second = spawn(home, "second", "--host=host2")
-    assert (second["state"], second["queuedBecause"]) == ("queued", f"{FULL} host2")
+    spawn(home, "first", "--host-label=gpu", "a-private-task", "--env=NAME=a-private-value")
+    assert until_state(home, "first", "idle")["host"] == "host2"
+    assert spawn(home, "second", "--host=host2")["state"] == "queued"
+    until_held(home, "second", f"{FULL} host2")
+    eventually(lambda: len(jobs(home)) == 2)
     posted = [nomad(home, "job", "inspect", job) for job in jobs(home)]
     assert len(posted) == 2 and "a-private" not in "".join(posted)
     home.ok("stop", "first")
     assert until_state(home, "second", "idle")["host"] == "host2"
-    assert len(host2.units()) == 1
+    eventually(lambda: len(host2.units()) == 1)
 
 
 @pytest.mark.full

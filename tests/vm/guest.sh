@@ -14,9 +14,9 @@ if [ ! -e /root/rebooted ]; then
   systemctl --version | head -1
   as_tester python3 -m venv --without-pip venv
   as_tester python3 -m pip -q --python venv/bin/python install --no-compile --no-index --find-links /mnt/in/wheels agent-fleet
-  as_tester mkdir -m 700 .ssh
-  . /mnt/in/hosts.sh
   if [ -e /mnt/in/only-hosts ]; then
+    as_tester mkdir -m 700 .ssh
+    . /mnt/in/hosts.sh
     echo ALL PASSED
     exit
   fi

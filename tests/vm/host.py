@@ -1,5 +1,6 @@
 """Builds a Debian image, boots it with this checkout's wheel on a second disk, and reports what the guest printed."""
 
+import itertools
 import os
 import re
 import shutil
@@ -89,12 +90,15 @@ def main(arguments):
     if unknown := set(suites) - set(PYTHONS):
         sys.exit(f"there is no image {unknown.pop()}; choose from: {', '.join(PYTHONS)}")
     failed = []
-    for suite in suites:
-        print(f"== {suite}", flush=True)
+    # The checks of hosts get a guest of their own, because they add an account and run a Nomad client as root.
+    parts = [True] if "--only-hosts" in arguments else [False, True]
+    for suite, only_hosts in itertools.product(suites, parts):
+        name = f"{suite} with a host" if only_hosts else suite
+        print(f"== {name}", flush=True)
         with tempfile.TemporaryDirectory(prefix="agent-fleet-vm-") as scratch:
-            print(output := boot(suite, Path(scratch), only_hosts="--only-hosts" in arguments), flush=True)
+            print(output := boot(suite, Path(scratch), only_hosts=only_hosts), flush=True)
         # QEMU exits with 0 whatever happened, so only the guest's own word counts.
-        failed += [] if re.search("^ALL PASSED$", output, re.M) else [suite]
+        failed += [] if re.search("^ALL PASSED$", output, re.M) else [name]
     sys.exit(f"failed on {', '.join(failed)}" if failed else 0)
 
 

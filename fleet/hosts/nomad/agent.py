@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import itertools
 import json
 import socket
 import string
@@ -81,7 +82,7 @@ class Agent(NamedTuple):
             return port
         # The search starts at a place that follows from the folder, so that it avoids a fleet that is stopped just now.
         first = zlib.crc32(bytes(self.folder)) % len(_PORTS)
-        for candidate in (*_PORTS[first:], *_PORTS[:first]):
+        for candidate in itertools.chain(_PORTS[first:], _PORTS[:first]):
             if _is_free(candidate):
                 return candidate
         message = f"cannot find a free port for Nomad between {_PORTS[0]} and {_PORTS[-1]} on {LOOPBACK}"
