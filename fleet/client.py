@@ -421,7 +421,7 @@ class Client:
 def _cut_off_error(request: _Request) -> FleetError:
     """Return the error for a worker on another host. Its request may have arrived although the acceptance has not."""
     outcome = "may still be carried out" if request.was_sent else "was not carried out, and will not be"
-    problem = f"this host is cut off from the agent-fleet daemon, which is on another. `{request.command}` {outcome}"
+    problem = f"this host is cut off from the agent-fleet daemon at the fleet's home. `{request.command}` {outcome}"
     hint = "check its effect before you repeat it" if request.was_sent else "try again later"
     return FleetError(ErrorCode.HOST_UNREACHABLE, problem, hint, mayBeCarriedOut=request.was_sent)
 

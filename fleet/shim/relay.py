@@ -164,7 +164,7 @@ class _Exchange:
         outcome = "may still be carried out" if may_run else "was not carried out, and will not be"
         code, cause = "daemon", "the agent-fleet daemon does not answer"
         if self._is_on_host:
-            code, cause = "host_unreachable", "this host is cut off from the agent-fleet daemon, which is on another"
+            code, cause = "host_unreachable", "this host is cut off from the agent-fleet daemon at the fleet's home"
         problem = f"{cause}. The call {outcome}"
         reply: dict[str, object] = {"jsonrpc": "2.0", "id": message_id}
         if _field(self._line, "method") == "tools/call":
