@@ -135,7 +135,9 @@ async def _run(parts: DaemonParts, owner: OwnerSocket, *, runtime: Path, private
     )
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    error = done.pop().exception()
+    ended = done.pop()
+    # Raising here would make asyncio cancel every request, and wait for ever for those that clean up after themselves.
+    error = RuntimeError(f"{ended} was cancelled") if ended.cancelled() else ended.exception()
     if error:
         upgrade_guard.exit_if_replaced(thoroughly=True)  # A file that an upgrade has taken away is no bug.
         traceback.print_exception(error)

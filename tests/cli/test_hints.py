@@ -24,7 +24,7 @@ def refusal(line):
     [
         ("lnad api", "did you mean land?", "land api"),
         ("tsak list", "did you mean task", "task list"),
-        ("drain", "did you mean task drain?", "task drain"),
+        ("drain", "did you mean task drain or host drain?", "task drain"),
         ("task lsit", "did you mean task list?", "task list"),
         ("config foo", "choose from: get, set", "config get foo"),
         ("task --ready", "choose from: create, list", "task list --ready"),
