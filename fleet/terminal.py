@@ -28,6 +28,8 @@ _SPLIT_ESCAPE = re.compile(rb"\x1b[\x00-\x1f\x7f]*(?=[^\x00-\x1f\x7f]|\Z)")
 _HELD_BYTES = 4096
 _CANCEL = b"\x18"
 _END_OF_INPUT = b"\x04"
+# A shell loses an end of input that was typed ahead of its prompt, so it is typed again after each such silence.
+_REPEAT_END_SECONDS = 0.5
 _CHUNK_BYTES = 2**16
 # A process that is left running could write for ever, so only this much output is shown after the program exits.
 _LAST_CHUNKS = 64
@@ -75,7 +77,10 @@ def relay_terminal(connection: socket.socket) -> int:
     typed = b""
     with _raw_mode(), contextlib.closing(open(pty, "rb", buffering=0)):
         while True:
-            readable, writable, _ = select.select(sources, [pty] if typed else [], [])
+            seconds = None if 0 in sources else _REPEAT_END_SECONDS
+            readable, writable, _ = select.select(sources, [pty] if typed else [], [], seconds)
+            if not readable and not typed:
+                typed = _END_OF_INPUT
             if writable:
                 with contextlib.suppress(BlockingIOError):
                     written = os.write(pty, typed)
@@ -101,7 +106,10 @@ def _relay_remote_terminal(connection: socket.socket) -> int:
     with _raw_mode():
         while True:
             sources = [connection.fileno(), resized, *(keyboard if len(unsent) < _CHUNK_BYTES else [])]
-            readable, writable, _ = select.select(sources, [connection] if unsent else [], [])
+            seconds = None if keyboard else _REPEAT_END_SECONDS
+            readable, writable, _ = select.select(sources, [connection] if unsent else [], [], seconds)
+            if not readable and not unsent:
+                unsent = terminal_frames.encode(Frame.DATA, _END_OF_INPUT)
             if connection.fileno() in readable:
                 status = _show_frames(connection, frames, screen)
                 if status is not None:

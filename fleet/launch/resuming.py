@@ -97,7 +97,9 @@ def changed_settings(options: SpawnOptions, earlier: Worker, launch: Launch) -> 
         if name not in expected and old != new:
             changes.append(f"--{name.replace('_', '-')} was {old} and is now {new}")
     warnings = [f"some settings of {earlier.id} did not carry over: {'; '.join(changes)}"] if changes else []
-    if any(set(granted) - set(getattr(launch.grants, kind)) for kind, granted in before.grants):
+    dropped = [kind for kind, granted in before.grants if set(granted) - set(getattr(launch.grants, kind))]
+    # If the worker never started, a flag that is given again with another value corrects the first one.
+    if any(earlier.became_ready or not getattr(launch.grants, kind) for kind in dropped):
         warnings.append(f"{GRANT_FLAGS} hold for one spawn; give them again to keep them")
     return warnings
 

@@ -70,7 +70,12 @@ def check_on_host(launch: Launch, bounds: Bounds, host_env: Mapping[str, str], *
     requests = [request_for(is_required=False), request_for(is_required=True)]
     for written in (*launch.grants.read, *launch.grants.write, *launch.grants.sockets):
         _refuse_own_links(full_path(written, requests[0], bounds))
-    return grant(requests, workspace, bounds, host_env)
+    try:
+        return grant(requests, workspace, bounds, host_env)
+    except FleetError as error:
+        if any(path.startswith("/") and path in error.message and not os.path.lexists(path) for path in flagged):
+            error.add_hint("for a path in the host's home folder, quote the tilde, as in '~/data'")
+        raise
 
 
 def _refuse_own_links(path: Path) -> None:

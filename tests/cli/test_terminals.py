@@ -142,3 +142,10 @@ def test_logs_of_several_since_a_time_and_in_full(tiny):
     tiny.ok("ask", "two", "live")
     tiny.ok("stop", "--all")
     assert b"[two] agent: live" in following.communicate()[0]
+
+
+@pytest.mark.full
+def test_a_shell_ends_with_its_piped_input(tiny):
+    tiny.ok("spawn", "--id=one")
+    done = tiny.cli("shell", "one", stdin="sleep 1; echo $((6 * 7))\n")
+    assert (done.returncode, "42" in done.stdout) == (0, True)
