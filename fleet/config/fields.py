@@ -12,7 +12,7 @@ from fleet.config import values
 
 TIERS = ("flash", "pro", "max")
 MODES = ("direct", "pr_auto_merge", "pr_review", "pr_submit", "artifact_only", "none")
-# These move nothing of the user's, so anyone may choose them.
+# These landing modes change no branch or remote of the user's, so they need no trust or permission.
 HARMLESS_MODES = ("artifact_only", "none")
 
 

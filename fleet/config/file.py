@@ -26,7 +26,7 @@ RESTRICTING_PROFILE_KEYS = (
     *("extends", "workspace", "git", "network", "allowRegistries", "inaccessiblePaths", "piTools"),
     *("limits.*", "systemdProperties.*"),
 )
-# The same for the config as a whole.
+# The keys of the whole config whose defaults may give more rights than the user meant.
 _RESTRICTING_KEYS = (
     *(f"permissionProfiles.*.{key}" for key in RESTRICTING_PROFILE_KEYS),
     *("roles.*.permissionProfile", "workers.*.permissionProfile", "workers.*.role", "limits.*.*", "controllers.*"),

@@ -1,4 +1,4 @@
-"""Parsers for durations, sizes and hosts. For a wrong value, each raises a ValueError that says what it expected."""
+"""Parses durations, sizes and hosts. For a wrong value, each parser raises a ValueError that says what it expected."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ def parse(text: str) -> Any:
 
 
 def _updated(written: Any, wanted: Any) -> Any:
-    """Return `wanted`, built from those parts of `written` that it has not changed."""
+    """Return the value `wanted`, reusing the unchanged parts of the parsed value `written` to keep their layout."""
     if not (isinstance(written, dict) and isinstance(wanted, dict)):
         is_same = written == wanted and isinstance(written, bool) == isinstance(wanted, bool)
         return written if is_same else wanted

@@ -51,7 +51,7 @@ class Fingerprints(BaseModel):
 
 
 def remember(paths: FleetPaths, workspace_id: str, secrets: Iterable[str]) -> None:
-    """Add the secrets of a run to those of the workspace that it works in."""
+    """Store fingerprints of a run's secrets with those of the workspace that the run works in."""
     with _update_lock:
         known = of_workspace(paths, workspace_id)
         count = len(known.secrets)

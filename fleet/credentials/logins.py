@@ -45,7 +45,7 @@ class Logins:
         self._runtime = runtime
         self._systemd = systemd
         self._files: dict[str, _LoginFile] = {}
-        # Both are by keeper unit. A daemon that forgets them starts one more keeper, which finds nothing to do.
+        # Both are keyed by keeper unit. A daemon that forgets them starts one more keeper, which finds nothing to do.
         self._running_since: dict[str, float] = {}
         self._last_ran: dict[str, float] = {}
 

@@ -24,7 +24,10 @@ class SyncedEnvironment(dict[str, str]):
 
 @contextlib.asynccontextmanager
 async def synced_environment(paths: FleetPaths, env: Mapping[str, str]) -> AsyncIterator[SyncedEnvironment]:
-    """Get variables ready to be saved in the block. Entering it awaits, so check the records inside it."""
+    """Write variables to a draft on disk, which the block can then pass to `SavedEnvironments.save`.
+
+    Entering the block awaits, so check the records inside the block.
+    """
     async with synced_draft(paths, json.dumps(dict(env))) as draft:
         yield SyncedEnvironment(env, draft)
 

@@ -32,7 +32,7 @@ class Image(NamedTuple):
 
 
 class Driver(abc.ABC):
-    """Translates between a harness and the daemon. It does all its I/O through `shim`.
+    """Translates between a harness and the daemon. It talks to both only through `shim`.
 
     A driver reports that it is ready once, after the handshake. Each delivered message is named by exactly one
     `turnEnded` event, and before that by a `seen` event if the model was shown it. No request of the harness goes

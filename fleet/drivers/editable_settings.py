@@ -24,9 +24,10 @@ def is_restricted(setup: WorkerSetup, file: Path) -> bool:
 
 
 def refuse_links_out(setup: WorkerSetup, other_files: Iterable[Path]) -> None:
-    """Refuse a file that would be copied to the worker, if a link that a worker may have made chooses its text.
+    """Raise an error if a settings file is a link that a worker could have pointed at a private file.
 
-    That applies to the settings at the top of the user's folder, and to `other_files`.
+    The worker would get a copy of the link's target. This checks the settings files at the top of the user's folder for
+    the harness, and `other_files`.
     """
     if not setup.has_sandbox:
         return
@@ -40,7 +41,10 @@ def refuse_links_out(setup: WorkerSetup, other_files: Iterable[Path]) -> None:
 
 @contextlib.contextmanager
 def paths_named_by(setup: WorkerSetup, file: Path) -> Iterator[None]:
-    """Take back what the block shows if this file is restricted, and have the flag for each path named instead."""
+    """Wrap the code that shows the paths which a settings file names.
+
+    If a worker can edit that file, the paths are not shown after all, and the spawn suggests `--read` for each.
+    """
     shown, programs = len(setup.shown), len(setup.programs)
     yield
     if is_restricted(setup, file):
@@ -50,7 +54,10 @@ def paths_named_by(setup: WorkerSetup, file: Path) -> Iterator[None]:
 
 
 def pass_variables(setup: WorkerSetup, names: Iterable[str], origin: Path) -> None:
-    """Give the worker the caller's variables that a settings file names. For a restricted file, name the flag."""
+    """Give the worker the caller's variables that a settings file names.
+
+    If a worker can edit that file, the variables are withheld, and the spawn suggests `--env` for each.
+    """
     if not is_restricted(setup, origin):
         setup.pass_env(names)
         return

@@ -26,7 +26,7 @@ def share_imports(setup: WorkerSetup, instructions: Path, depth: int = 5) -> Non
 
 
 def expect_imports(setup: WorkerSetup, instructions: Path) -> None:
-    """Name the flag for a project's instruction file, and for each of its imports, that the sandbox hides."""
+    """Have the spawn suggest `--read` if the sandbox hides a project's instruction file or one of its imports."""
     setup.expect_shown(instructions)
     for path in imports_in(setup, setup.read_project_file(instructions) or "", instructions.parent):
         setup.expect_shown(path)

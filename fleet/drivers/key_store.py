@@ -85,7 +85,7 @@ class KeyStore:
     obstacle: str = ""
 
     providers: dict[str, Provider] = field(default_factory=dict)
-    # Both are by the real credential.
+    # Both are keyed by the real credential.
     placeholders: dict[str, str] = field(default_factory=dict)
     readable: dict[str, ReadableKey] = field(default_factory=dict)
     # The caller's variables from which the settings took a key that they now have a placeholder for.

@@ -1,4 +1,4 @@
-"""Declares what the shim does for a driver, which does no I/O itself."""
+"""Declares the calls through which a driver talks to its harness and to the daemon."""
 
 from __future__ import annotations
 

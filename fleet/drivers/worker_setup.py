@@ -205,9 +205,10 @@ class WorkerSetup:
             self.warnings.append(warning)
 
     def expect_shown(self, path: Path, consequence: str = "") -> None:
-        """Have the flag named that would show a path, if it turns out that the sandbox hides it. This shows nothing.
+        """Record that the worker needs a path, so that the spawn suggests `--read` if the sandbox hides it.
 
-        With a `consequence`, such as "the hook X cannot run", every spawn warns. Otherwise the path stays behind.
+        This does not show the path. With a `consequence`, such as "the hook X cannot run", every spawn warns. Without
+        one, the user is told once, as by `leave_behind`.
         """
         self.expected[path] = self.expected.get(path) or consequence
 
@@ -236,7 +237,7 @@ class WorkerSetup:
     def carry_folder(self, written: str, *, of_repository: bool) -> None:
         """Show an extra folder that the harness's settings let the agent work in. Writing there needs a grant.
 
-        A folder that a project's settings name is not shown, and the flag for it is named instead.
+        A folder that a project's settings name is not shown, and the spawn suggests `--read` for it instead.
         """
         path = self.path(written, self.project.for_user(self.workspace))
         if not self.has_sandbox or not os.path.isdir(path) or linked_paths.is_within(path, self.untrusted_folders):

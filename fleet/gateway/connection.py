@@ -52,7 +52,7 @@ class _Connection:
         self._stranger = None if self._is_from_the_run else run.strangers.add(stream.fileno())
 
     def answer_as(self, origin: Origin, received: bytes = b"") -> None:
-        """Take the place of a route's server on this connection. `received` has been read from it already."""
+        """Start answering this connection as a route's server would. `received` holds the bytes already read."""
         stream = self._client.stream
         if origin.scheme == "https":
             if received:
@@ -79,7 +79,7 @@ class _Connection:
             self._server = None
 
     def stop_counting_as_stranger(self) -> None:
-        """Keep newer connections from ending this one, which has shown the password or is over."""
+        """Take this connection off the list of unidentified ones, whose oldest is closed when the list is full."""
         if self._stranger:
             self._run.strangers.remove(self._stranger)
             self._stranger = None

@@ -48,7 +48,7 @@ class Credential:
         self._signer: Signer | None = None
 
     def add(self, route: Route, method: str, url: str, headers: Headers, body: bytes) -> tuple[Headers, str]:
-        """Return a request's headers with the credential added, and the key that was used, which a signer lacks."""
+        """Return a request's headers with the credential added, and the key used, which is "" for a signer."""
         self._load()
         key = self._keys.current() if self._keys else ""
         if self._keys and not _FITS_A_HEADER.fullmatch(key):
@@ -69,7 +69,7 @@ class Credential:
         return False
 
     def _load(self) -> None:
-        """Make the source at its first use, since a login or a signer has slow imports."""
+        """Create the key source or the signer when it is first needed, since some of them have slow imports."""
         with self._lock:
             if self._keys or self._signer:
                 return

@@ -14,14 +14,14 @@ from fleet.gateway.interfaces import CredentialError
 from fleet.gateway_types import KeyCommand
 from fleet.wire import Json
 
-# A worker can cause any number of rejections, so a command that has brought nothing new must rest for this long.
+# A worker can cause any number of rejections, so a command that gave no new login is not run again for this long.
 _REST_SECONDS = 5
 # A login is replaced this long before it expires, so that it is still valid when the request arrives.
 _EARLY_SECONDS = 60
 
 
 class FetchedLogin:
-    """Holds the result of `fetch`, which returns a login or raises `CredentialError`.
+    """Caches the login that `fetch` returns. `fetch` raises `CredentialError` if it cannot get one.
 
     A login may have `expiresAt`, in seconds since the epoch. Requests that need a login at one time share one fetch.
     """

@@ -1,4 +1,4 @@
-"""Words the gateway's own errors in the JSON that a model API uses, so that a harness shows the text."""
+"""Formats the gateway's own errors as the JSON that a model API uses, so that a harness shows the text."""
 
 from __future__ import annotations
 

@@ -50,7 +50,7 @@ class Reintegration(_Part):
 class Checks(_Part):
     """Describes the commands that test the work before it lands."""
 
-    # The work is always rebased, so only a command adds anything.
+    # A landing always rebases the work, so True and False have no effect. A text is a command to run.
     rebase_check: bool | str = True
     test_command: str | None = None
     check_command: str | None = None

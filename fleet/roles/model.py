@@ -142,9 +142,9 @@ class Role(_Model):
     faults: list[str] = []
     unknown: dict[str, Any] = {}
     without_effect: list[str] = []
-    # Whether it comes from a repository that the config doesn't trust.
+    # Whether the role comes from a repository that the config doesn't trust.
     untrusted: bool = False
-    # Whether a repository keeps it for another tool. No config makes such a file trusted.
+    # Whether the role is a repository's agent file for another tool. No config makes such a file trusted.
     is_agent_file: bool = False
 
     @property

@@ -45,9 +45,9 @@ def changes_nothing(role: Role) -> bool:
 
 
 def with_tools(role: Role, written: str, unknown: list[str]) -> Role:
-    """Replace a role's list of tools with the caller's. What the role forbids stays forbidden.
+    """Replace a role's list of tools with the caller's `--tools`. What the role forbids stays forbidden.
 
-    Each name that means nothing to us is added to `unknown`.
+    Each unknown tool name is added to `unknown`.
     """
     names = [] if written.strip() == "none" else tools.words(written)
     listed, rules = tools.allowed(names, unknown)

@@ -15,7 +15,7 @@ _MOST_NAMED = 5
 
 
 def matching(patterns: Iterable[str], config: Path, home: Path) -> dict[str, Path]:
-    """Return the folder of each skill whose name matches a pattern. Our own skill for managers is never one."""
+    """Return the folder of each skill whose name matches a pattern, except agent-fleet's own skill for managers."""
     found: dict[str, Path] = {}
     for folder in (config / "skills", *(home / name for name in SKILL_FOLDERS)):
         for skill in sorted(path.parent for path in folder.glob("*/SKILL.md")):
@@ -25,7 +25,7 @@ def matching(patterns: Iterable[str], config: Path, home: Path) -> dict[str, Pat
 
 
 def texts(skill: Path, warnings: list[str]) -> dict[str, str]:
-    """Return a skill's files by their paths in it, and add a warning that names any that are left out.
+    """Return the text of each of a skill's files by relative path, and add a warning for any that are left out.
 
     A worker gets copies, because its sandbox hides some of the folders that hold skills.
     """

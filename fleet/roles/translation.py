@@ -18,7 +18,7 @@ from fleet.roles.reading import Document, Entry, broken
 
 _PERMISSION_MODES = {
     **dict.fromkeys(["plan", "readonly"], "read-only"),
-    # The sandbox decides, and no mode takes it away.
+    # All of these mean the default rights. No permission mode can turn the sandbox off.
     **dict.fromkeys(
         ["default", "acceptedits", "auto", "dontask", "bypasspermissions", "bypass", "workspacewrite"], "write"
     ),
@@ -128,7 +128,7 @@ class _Translation:
         return tools.has(self._fields.get("permitted_actions"), command)
 
     def _permit_only(self, commands: Collection[str]) -> None:
-        """Take all but these of our commands away from the role."""
+        """Limit the agent-fleet commands that the role may use to these."""
         self._fields["permitted_actions"] = [
             each for each in worker_commands() if each in commands and self._permits(each)
         ]

@@ -11,7 +11,7 @@ from fleet.roles.library import Found, Library, split_place
 from fleet.roles.model import Role
 from fleet.routing.options import SpawnOptions, role_name
 
-# Two files with the same other fields are copies of one role.
+# These fields describe a role's file. Two roles that differ only in them are copies of one role.
 _ABOUT_THE_FILE = {"source", "dialect", "untrusted", "is_agent_file"}
 _MOST_NOTES = 5
 
@@ -20,7 +20,7 @@ class RoleChoice(NamedTuple):
     """Holds the role of a spawn."""
 
     role: Role
-    # The warnings about files that the name might have meant. They have paths that a sandbox hides.
+    # The warnings about other files that the name might have meant. They name paths that a sandbox hides.
     notes: list[str]
 
 

@@ -56,10 +56,10 @@ class Route:
     effort: str | None
     role_instructions: str
     candidates: list[Candidate]
-    # The things that only starting the worker can tell.
+    # The facts that routing could not check without starting the worker, such as whether it has a login.
     unchecked: list[str]
     warnings: list[str] = field(default_factory=list)
-    # Those of the warnings that name other files of the role's name.
+    # The subset of `warnings` about other role files that have the same name as the role.
     role_notes: list[str] = field(default_factory=list)
 
 
@@ -120,7 +120,7 @@ class _Router:
         self.needs_subagents = by_role if options.needs_subagents is None else options.needs_subagents
 
     def decide(self, find_cooldown: CooldownFinder) -> Route:
-        """Choose the first harness against which there is no objection, and all that follows from it."""
+        """Choose the first usable harness, and then its launch profile, model and effort."""
         permission_profile, narrowed_from = self._permission_profile()
         explicit = self._explicit_harness()
         candidates = [
@@ -165,7 +165,7 @@ class _Router:
         is_read_only_role = self.options.permission_profile is None and self.role.permission_mode == "read-only"
         if is_read_only_role or self.options.read_only:
             name = self._read_only_profile(name) if name else READ_ONLY_PROFILE
-        if name is None and self.changes_nothing:  # The kernel then backs the role's limits.
+        if name is None and self.changes_nothing:  # The sandbox then enforces the role's tool limits too.
             return READ_ONLY_PROFILE, DEFAULT_PERMISSION_PROFILE
         return self.settings.permission(name or DEFAULT_PERMISSION_PROFILE).name, None
 
@@ -204,7 +204,7 @@ class _Router:
         return None
 
     def _explicit_harness(self) -> dict[str, str]:
-        """Return the one harness that the caller's flags lead to, with the reason, or nothing. It has no fallback."""
+        """Return the harness that the caller's flags select, mapped to the reason, or else an empty map."""
         options = self.options
         profile = self.settings.profile(options.profile) if options.profile else None
         if options.harness:
@@ -238,7 +238,7 @@ class _Router:
         return ranking
 
     def _objection(self, name: str, *, is_explicit: bool, find_cooldown: CooldownFinder) -> FleetError | None:
-        """Return the first reason why a harness cannot be used. Some do not apply to one that the caller chose."""
+        """Return the first reason why a harness cannot be used, or None. A harness chosen by flag skips some checks."""
         if name in self.config.disabled_harnesses:
             return FleetError(
                 ErrorCode.HARNESS_DISABLED, f"{name} is disabled", "remove it from disabledHarnesses in the config"
@@ -378,7 +378,7 @@ class _Router:
         return None if is_of_another_vendor else role.model
 
     def _unchecked(self, harness: Harness) -> list[str]:
-        """List what the cached inventory does not confirm, so that only starting the worker can tell."""
+        """List what is still unknown about the harness's login, model and effort. Only starting a worker can tell."""
         inventory = self.find_inventory(harness) or Inventory(models={}, has_login=None)
         model = self._model(harness.name)
         effort = self._effort(harness.name)
@@ -392,7 +392,10 @@ class _Router:
         return unchecked
 
     def _passed_over_harnesses(self, candidates: list[Candidate], winner: Candidate) -> Iterator[str]:
-        """Warn of each harness that the user asked for and did not get. A list of harnesses expects a fallback."""
+        """Warn if the role's harness or `defaultHarness` was skipped.
+
+        A harness that is skipped in a preference list gets no warning, since such a list exists to give a fallback.
+        """
         for name, ranked_by, objection in candidates[: candidates.index(winner)]:
             is_of_role = name == self.role_harness and not self.role_preference
             is_default = ranked_by == "defaultHarness" and "defaultHarness" in self.settings.given

@@ -56,7 +56,7 @@ def widened(admitted: ProxyPolicy, mode: str, hosts: Iterable[str]) -> ProxyPoli
 
 
 def changes_environment(written: str) -> bool:
-    """Return whether allowing a host changes the worker's variables, as all of the host's loopback does."""
+    """Return whether allowing a host changes the worker's NO_PROXY. That is so for a loopback host without a port."""
     host, port = host_and_port(written)
     return host in OWN_LOOPBACK and not port
 

@@ -28,7 +28,7 @@ class Access(Enum):
 
 @dataclass(frozen=True)
 class Surroundings:
-    """Describes the host, as it matters to one worker.
+    """Lists the host's paths that one worker's sandbox must show, hide or protect.
 
     Every path exists, and only those in `shown` may have a link in them.
     """

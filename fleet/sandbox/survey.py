@@ -89,7 +89,7 @@ def survey(
             path for path in shown if not path.is_relative_to(folder) or any(map(path.is_relative_to, out_of_its_reach))
         ]
     shown = [*_existing(shown), *_reached_through_links(shown, [*hidden, *_existing(SCRATCH), *cleaned], list(secret))]
-    # The daemon runs this code outside any sandbox.
+    # agent-fleet's own code must be read-only, because the daemon runs it outside any sandbox.
     protected = _existing([PACKAGE, Path(sys.prefix), Path(sys.base_prefix), SHIM_PYTHON])
     protected = [path for path in protected if not any(cover.is_relative_to(path) for cover in (*hidden, *secret))]
     project_settings = (repository.root if repository else workspace) / ".agent-fleet"
@@ -109,7 +109,7 @@ def survey(
         workspace_writable=writable,
         own=own,
         runtime=runtime,
-        # The socket's folder, not the socket, which is made anew when the daemon is replaced.
+        # The socket's folder is mounted, because the socket itself is made anew when the daemon is replaced.
         runtime_dir=[paths.worker_socket(runtime).parent, runtime / "systemd/notify", *handed],
         shown=[*shown, *([repository.root] if repository else [])],
         granted=granted,

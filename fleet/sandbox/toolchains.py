@@ -45,8 +45,6 @@ def is_granted(path: Path, granted: Iterable[Path]) -> bool:
     """Return whether the user has granted the settings file at `path`, a path inside it, or its parent folder.
 
     The worker then gets the file unchanged, with its credentials. The `granted` paths must already be resolved.
-
-    The user then means a worker to have it as it is, with its credentials.
     """
     target, folder = Path(os.path.realpath(path)), Path(os.path.realpath(path.parent))
     return any(each == folder or each.is_relative_to(target) for each in granted)

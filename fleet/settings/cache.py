@@ -53,7 +53,7 @@ class _Document(NamedTuple):
 
 
 class SettingsSource(Protocol):
-    """Is what a runner reads its settings from. `ConfigCache` documents both members."""
+    """Supplies a runner with its settings. `ConfigCache` documents both members."""
 
     search_paths: list[str]
 
@@ -102,7 +102,7 @@ class ConfigCache:
 
     @property
     def fault(self) -> FleetError | None:
-        """Return the reason, if any, why `config` may not be what the user means just now."""
+        """Return an error if the config file is broken or half saved, so that `config` may be out of date."""
         self._refresh()
         shrunk = self._watch.shrunk.get(self._last_good.file.path) if self._last_good else None
         if shrunk and not self._error:
@@ -128,9 +128,10 @@ class ConfigCache:
         return warnings
 
     async def carry_out(self, work: Callable[[], Awaitable[Result]], on_wait: Callable[[str], None]) -> Result:
-        """Run accepted work, and run it again for as long as it is postponed.
+        """Run work that the daemon has accepted, and retry it whenever it raises `Postponed`.
 
-        `on_wait` is called once for each reason that lasts more than a moment.
+        Work is postponed while a settings file is broken or half saved. `on_wait` is called once for each reason that
+        lasts more than a moment.
         """
         waiting_since = 0.0
         last_try = -math.inf
@@ -184,7 +185,7 @@ class ConfigCache:
         return bool(self._watch.shrunk)
 
     def _refresh(self, gone_seconds: float = GONE_SECONDS) -> None:
-        """Read the config again if it has changed, or if a file has stayed shrunk for long enough to count."""
+        """Read the config again if it has changed, or if a file has been cut short for longer than a save takes."""
         try:
             file = config_file.find(self._paths.config, self.env)
         except FleetError as error:

@@ -64,7 +64,7 @@ class Settings:
 
     @functools.cached_property
     def warnings(self) -> list[str]:
-        """Return a warning for each setting that is ignored, or that probably misses its aim."""
+        """Return a warning for each setting that is ignored, or that probably does not do what the user meant."""
         return [
             *self.file_warnings,
             *mistakes.unread_files(self.folder),
@@ -97,14 +97,14 @@ class Settings:
         )
 
     def objections_to(self, role: Role) -> list[str]:
-        """Name each harness or launch profile that a role asks for and we lack, and any fault in its landing rules."""
+        """Return warnings for a role's unknown harness or launch profile, and for any fault in its landing rules."""
         named = (("harness", role.harness, self.harnesses), ("launch profile", role.profile, self.profiles))
         lacking = [(kind, name) for kind, name, known in named if name and name not in known]
         objections = [f"there is no {kind} {name!r}, so routing decides" for kind, name in lacking]
         return [*objections, *landing.warnings_of(role)]
 
     def harness(self, name: str) -> Harness:
-        """Return a harness. For one that is missing here, the catalog raises an error that says why."""
+        """Return a harness by name, or raise an error that says why it is unknown or its file is broken."""
         return self.harnesses.get(name.lower()) or harness_catalog.harness(name, self.folder)
 
     @functools.cached_property

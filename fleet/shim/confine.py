@@ -17,7 +17,7 @@ def confine(plan: Plan) -> tuple[list[Finding], list[str]]:
     prover = Prover(plan)
     warnings = []
     if confinement := plan["confinement"]:
-        # These are given only where the host has no namespaces, and so nothing can be mounted.
+        # The plan has Landlock paths only where the host has no namespaces, and so nothing can be mounted.
         paths = confinement["landlockPaths"]
         can_mount = False
         try:

@@ -124,7 +124,7 @@ def _run_hook(hooks: HookFile, hook: Json, event: Json) -> str | None:
     env = {**os.environ, "AGENT_FLEET_HOOK": phase}
     env |= dict.fromkeys(hooks["conventions"]["folderVariables"], os.getcwd())
     shell = "/bin/bash" if os.path.exists("/bin/bash") else shutil.which("bash") or "/bin/sh"
-    # Pipes would not do: a hook may not read its input, and may leave a server running that keeps its output open.
+    # Pipes could block: a hook might never read its input, or might leave a server that keeps its output open.
     with tempfile.TemporaryFile() as input_file, tempfile.TemporaryFile() as output_file:
         input_file.write(json.dumps(event).encode())
         input_file.seek(0)

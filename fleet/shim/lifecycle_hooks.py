@@ -10,7 +10,7 @@ from fleet.wire import Json
 if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Event, HookPlan, TurnEnded
 
-# Such a function runs a command with this input, and calls back with what went wrong, or with "".
+# A function of this type runs a command with an event as its input, and calls back with the problem, or with "".
 RunCommand = Callable[[list[str], Json, Callable[[str], None]], None]
 
 _MAX_NUDGES = 3

@@ -24,7 +24,7 @@ _INITIALIZE = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "pa
 
 
 class NoAnswer(Exception):
-    """Is raised by the alarm when the server takes too long."""
+    """Reports that the server has not answered its handshake in time."""
 
 
 def main() -> None:

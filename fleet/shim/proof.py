@@ -66,7 +66,7 @@ class Prover:
         return {"promise": proof["promise"], "status": "broken" if breach else "held", "detail": breach}
 
     def test_hidden(self, proof: Proof) -> Iterator[str]:
-        """Test that no path leads to what it leads to outside, and that no second mount does either."""
+        """Test that each hidden path is covered in the sandbox, and that no second mount reaches its content."""
         for path, outside in zip(proof["paths"], proof["identities"], strict=True):
             if identity(path) == outside:
                 yield f"{path} is visible"

@@ -27,7 +27,7 @@ from fleet.wire import Json
 
 
 def carry_settings(setup: WorkerSetup, keys: SettingsFile) -> Json:
-    """Give the worker the user's settings, with what they name. Return the user's own, without the project's."""
+    """Write the worker's settings file, and show the files that it names. Return the user's own settings, unchanged."""
     parse = _parser(keys.file)
     origin = setup.source / keys.file
     users = read_settings(origin, parse)
@@ -61,7 +61,7 @@ def carry_settings(setup: WorkerSetup, keys: SettingsFile) -> Json:
 
 
 def _with_moved_rules(setup: WorkerSetup, settings: Json, key: str) -> Json:
-    """Return the settings with a second rule, for the private workspace, for each that names the user's checkout."""
+    """Return the settings with each rule that names the user's checkout repeated for the private workspace."""
     rules = value_at(settings, key)
     if not isinstance(rules, list):
         return settings
@@ -82,7 +82,7 @@ def _parse_yaml(text: str) -> object:
 
 
 def _report_ignored(setup: WorkerSetup, keys: SettingsFile, settings: Json, origin: Path) -> None:
-    """Name the settings that the agent obeys in a terminal, but not over ACP."""
+    """Warn of each setting that the agent obeys in a terminal, but ignores over ACP."""
     for key in (key for key in keys.ignored_guards if value_at(settings, key)):
         why = "the agent ignores that setting when it is driven over ACP; write the rule as one of its deny rules"
         setup.lose_guard(f"{key} in {origin}", why)
@@ -91,7 +91,7 @@ def _report_ignored(setup: WorkerSetup, keys: SettingsFile, settings: Json, orig
 
 
 def _carry_users_commands(setup: WorkerSetup, keys: SettingsFile, settings: Json, origin: Path) -> None:
-    """Show what the user's hooks run. A command that must be rewritten keeps the approval that the user gave it."""
+    """Show the scripts that the user's hooks run. A command that must be rewritten keeps the user's approval."""
     variables = dict.fromkeys(keys.project_variables, str(setup.workspace))
     is_editable = setup.is_editable(origin)
     carried: dict[str, str] = {}
@@ -107,7 +107,10 @@ def _carry_users_commands(setup: WorkerSetup, keys: SettingsFile, settings: Json
 
 
 def _show_path(setup: WorkerSetup, written: str, *, is_guard: bool) -> str:
-    """Show a path from the user's settings. It is written out, since the agent may take `~` for its own folder."""
+    """Show a path that the user's settings name, and return the path to write in the worker's settings.
+
+    A `~` is expanded, since the agent may take it for the worker's own home.
+    """
     variables = {**setup.caller_env, "HOME": str(setup.home)}
     expanded = re.sub(r"\$\{?(\w+)\}?", lambda found: variables.get(found[1], found[0]), written)
     path = setup.path(expanded, setup.source)

@@ -1,4 +1,4 @@
-"""Leaves in an ACP agent's settings only the MCP servers that `--mcp` names."""
+"""Removes from an ACP agent's settings every MCP server that `--mcp` does not name."""
 
 from __future__ import annotations
 

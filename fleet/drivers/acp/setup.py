@@ -77,7 +77,7 @@ def _choose_agent_profile(setup: WorkerSetup, profiles_folder: str) -> None:
 
 
 def _share_files(setup: WorkerSetup, options: AcpOptions) -> None:
-    """Show what the user has in the agent's folder and elsewhere in the home, and what those files point to."""
+    """Show the user's files that the launch profile lists for this agent, and the paths that those files name."""
     setup.share(*options.share)
     for instructions in (name for name in list(setup.links) if name.endswith(".md") and "/" not in name):
         share_imports(setup, setup.source / instructions)
@@ -120,7 +120,7 @@ def _write_servers(setup: WorkerSetup, name: str) -> None:
 
 
 def _report_missing_files(setup: WorkerSetup, options: AcpOptions) -> None:
-    """Name the agent's files that a private workspace lacks, and those that the agent will refuse in a sandbox."""
+    """Warn of the agent's files that a private workspace lacks, and of those that the agent ignores in a sandbox."""
     for name in options.root_owned_guards:
         file = setup.caller_env.get(name.removeprefix("$"), name)
         if setup.has_sandbox and os.getuid() != 0 and os.path.exists(file) and os.stat(file).st_uid == 0:

@@ -1,4 +1,4 @@
-"""Gives a Claude Code worker the project's instructions that its own folder lacks, and names those that stay behind."""
+"""Gives a Claude Code worker the project's instructions that its own folder lacks, or warns that it cannot."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MAX_IMPORTS = 100
 
 
 def carry_project_instructions(setup: WorkerSetup) -> None:
-    """Give a private workspace, as rules of the user's, the instructions that only the user's checkout has."""
+    """Copy the instructions that only the user's checkout has into the worker's user-level `rules` folder."""
     project = setup.project
     own_files = [folder / name for folder in project.folders_down_to(setup.workspace) for name in _FILE_NAMES]
     for file in own_files:

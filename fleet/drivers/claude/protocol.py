@@ -52,7 +52,7 @@ class Protocol(Driver):
         self._gave_up_on_auth = False
         self._handshake: Json = {}
         self._limit_evidence = ""
-        # Both are by model: the session's usage when this turn began, and how much of this turn's has been reported.
+        # Both are keyed by model: the session's usage when this turn began, and the usage reported in this turn.
         self._usage_before_turn: Json | None = None
         self._usage_reported: dict[str, list[float]] = {}
         self._is_asking_usage = False

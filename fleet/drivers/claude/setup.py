@@ -109,9 +109,9 @@ def _allowed_tools(setup: WorkerSetup) -> list[str] | None:
 
 
 def _carry_plugins(setup: WorkerSetup, settings: Json) -> dict[str, Path]:
-    """Show the user's plugins, and return the folder of each enabled one by its name.
+    """Show the user's plugins, and return the folder of each enabled plugin by its name.
 
-    Claude Code rewrites their indexes, so those are copied.
+    Claude Code rewrites the index files of its plugins, so the worker gets copies of those.
     """
     if not (installed := read_json(setup.source / "plugins/installed_plugins.json")):
         return {}

@@ -32,7 +32,7 @@ def cause_of_error(error: Json) -> Cause:
     """Return the cause of a failed turn, from the code and the wording of Codex's error."""
     info = error.get("codexErrorInfo")
     message = error.get("message") or ""
-    # Codex knows only OpenAI's own codes for these two.
+    # Codex recognises a full context or a refusal only by OpenAI's own error codes, so the wording comes first.
     worded = cause_of(None, message)
     if worded in ("context", "refusal"):
         return worded

@@ -48,14 +48,14 @@ class Protocol(RpcDriver):
         self._thread = ""
         self._turn: str | None = None
         self._limit_evidence = ""
-        # Both are by message id: the text that the model has yet to see, and the turn that accepted the message.
+        # Both are keyed by message id: the text that the model has yet to see, and the turn that accepted the message.
         self._unseen: dict[str, str] = {}
         self._accepted_by: dict[str, str] = {}
         # The messages that the model has seen in this turn.
         self._seen: list[str] = []
         self._reply = ""
         self._hook_objection: str | None = None
-        # Both are by thread: the tokens that it has used, and the turn that a subagent is running.
+        # Both are keyed by thread: the tokens that it has used, and the turn that a subagent is running.
         self._token_totals: dict[str, Json] = {}
         self._subagent_turns: dict[str, str] = {}
         self._interrupted_subagents: set[str] = set()

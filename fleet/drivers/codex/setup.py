@@ -102,7 +102,7 @@ def _user_config_files(setup: WorkerSetup) -> list[Path]:
 
 
 def _config_file(setup: WorkerSetup) -> Path:
-    """Return the file that stands for the user's merged config, which is one that the worker can edit if any is."""
+    """Return the file to treat as the source of the user's merged config, preferring one that a worker can edit."""
     files = _user_config_files(setup)
     return next((file for file in files if editable_settings.is_restricted(setup, file)), files[0])
 
@@ -126,7 +126,7 @@ def _user_hooks(setup: WorkerSetup) -> Iterator[hooks.HookSource]:
 
 
 def _check_settings(setup: WorkerSetup, config: Json) -> None:
-    """Carry the extra folders of Codex's own sandbox, which is off in a worker, and name what else has no effect."""
+    """Show the `writable_roots` of Codex's own sandbox, which is off in a worker, and warn of ignored settings."""
     file = _config_file(setup)
     for folder in config.get("sandbox_workspace_write", {}).get("writable_roots", []):
         setup.carry_folder(folder, of_repository=setup.is_editable(file))
@@ -159,7 +159,10 @@ def _nested(dotted: Json) -> Json:
 
 
 def _prepare_own_interface(setup: WorkerSetup, config: Json) -> None:
-    """Put in files what the driver would otherwise say over the protocol, which Codex's own interface lacks."""
+    """Put the project's trust and the API key in files, for a person who uses Codex's own interface.
+
+    No driver runs then, so neither can be given over the protocol.
+    """
     merge(config, {"projects": {str(setup.workspace): {"trust_level": "trusted"}}})
     # Otherwise it would install a second Codex in the worker's state, as a server that Landlock keeps from starting.
     merge(config, {"features": {"daemon_auto_start": False}})
@@ -199,7 +202,7 @@ def _enforce_limits(setup: WorkerSetup, config: Json) -> None:
 def _role_hooks(setup: WorkerSetup) -> Json:
     """Return the hooks that the role needs, by event."""
     allowed = allowed_tools(setup, {"fs_write": "fs_write"})
-    # No setting takes its patch tool away, so a hook refuses that.
+    # No setting turns off Codex's patch tool, so a hook refuses its calls for a role that may not write.
     if setup.role.has_tool_hooks or (allowed is not None and "fs_write" not in allowed):
         setup.options["hookRunner"] = setup.hook_runner[-1]
         return command_hooks(setup)

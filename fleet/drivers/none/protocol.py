@@ -7,7 +7,7 @@ from fleet.wire import Json
 
 
 class Protocol(Driver):
-    """Is ready at once, and refuses every message."""
+    """Drives a sandbox that has no harness. It reports that it is ready at once, and fails every message."""
 
     def arguments(self) -> list[str]:
         """Return no arguments."""

@@ -89,7 +89,10 @@ def configure_worker(setup: WorkerSetup) -> None:
 
 
 def _name_general_asking(setup: WorkerSetup, config: Json) -> None:
-    """Say that the rules which ask before every use of a tool are answered with yes. See `asking` for the reason."""
+    """Tell the user that a worker approves its own calls where a rule asks before every use of a tool.
+
+    asking.py gives the reason.
+    """
     permission = user_config.guards_of(config).get("permission", {})
     actions = {tool: rules.get("*") if isinstance(rules, dict) else rules for tool, rules in permission.items()}
     if tools := [tool for tool, action in actions.items() if action == "ask"]:
@@ -108,7 +111,7 @@ def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
         all_tools = " ".join(_TOOLS.values()).split()
         overrides["permission"] |= {name: "deny" for name in all_tools if name not in allowed}
     setup.options["tools"] = allowed
-    # Its searches run on a provider's servers, where the sandbox's network does not limit what they reach.
+    # OpenCode's searches run on a provider's servers, where the sandbox's network does not limit what they reach.
     denied = _TOOLS["web_fetch"].split() if setup.has_closed_network else []
     overrides["permission"] |= dict.fromkeys(denied, "deny")
     setup.options["deniedTools"] = denied

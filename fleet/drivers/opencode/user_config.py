@@ -46,7 +46,7 @@ class UserConfig(NamedTuple):
 
 
 def carry_user_config(setup: WorkerSetup) -> UserConfig:
-    """Merge the user's config files as OpenCode does, and show what they and the user's folders hold."""
+    """Merge the user's config files as OpenCode does, and show the plugins, agents and skills that the user has."""
     other_folders = _other_folders(setup)
     files = config_files(setup)
     editable_settings.refuse_links_out(setup, files)
@@ -199,7 +199,10 @@ def _texts_in(settings: Json) -> Iterator[str]:
 
 
 def _carry_folder(setup: WorkerSetup, folder: Path, config: Json) -> None:
-    """Show the code in one of the user's folders, and give the worker's own folder what another one holds."""
+    """Show the tools and plugins in one of the user's OpenCode folders.
+
+    A worker has only one such folder, so the contents of any folder but the main one are linked into the worker's.
+    """
     for path in folder.glob("tool*/*.[jt]s"):
         setup.show_program(path)
     for path in sorted(folder.glob(PLUGIN_PATTERN)):
