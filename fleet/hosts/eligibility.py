@@ -45,7 +45,14 @@ def route_among(hosts: Mapping[str, Host], placement: Placement, options: SpawnO
 
     A host finds the program at each run, and its models and its usage limits are not those of the home.
     """
-    installed = {command for host in candidates(hosts, placement) for command in host.harnesses.values()}
+    try:
+        suitable = candidates(hosts, placement)
+    except FleetError as error:
+        default = settings.config.hosts.default
+        if not (options.host or options.host_labels) and default == (placement.host or ANY_HOST):
+            error.add_hint(f"hosts.default in the config is {default!r}: agent_fleet config set hosts.default home")
+        raise
+    installed = {command for host in suitable for command in host.harnesses.values()}
     try:
         return route(options, settings, lambda command: command if command in installed else None)
     except FleetError:

@@ -35,7 +35,7 @@ def preview_spawn(caller: CallerContext, flags: SpawnFlags) -> RouteResult:
     if asks_for_workspace:
         unchecked.append("that a private workspace can be made of this folder")
     if launch.placement:
-        unchecked.append("that a host is reachable, has room, and has a login for the harness")
+        unchecked.append("that a host is reachable and has room")
     result = RouteResult(
         role=launch.role,
         harness=launch.harness,

@@ -44,6 +44,12 @@ def test_a_refusal_gives_the_reason_for_each_host(home):
     assert "agent_fleet host upgrade big" in home.fails("route", "--host=big")["error"]["hint"]
 
 
+def test_a_refusal_names_the_config_key_that_chose_the_host(home):
+    configure(home, hosts={"default": "bgi"})
+    assert "hosts.default in the config is 'bgi'" in home.fails("route")["error"]["hint"]
+    assert "hosts.default" not in home.fails("route", "--host=bgi")["error"]["hint"]
+
+
 def test_route_explains_each_host(home):
     save(home, "resting", labels=["gpu"], draining=True)
     hosts = home.ok("route", "--host-label=gpu")["placement"]["hosts"]
