@@ -267,7 +267,8 @@ class MessageSender:
         if limit_resets_at := shown.get("limitResetsAt"):
             problem = f"{worker.id} is held by a usage limit until {limit_resets_at}"
             return FleetError(ErrorCode.RATE_LIMIT, problem, hint, worker=shown)
-        return FleetError(ErrorCode.TIMEOUT, f"{worker.id} did not answer in {timeout:g} s", hint, worker=shown)
+        queued = f", and is queued: {shown['queuedBecause']}" if shown.get("queuedBecause") else ""
+        return FleetError(ErrorCode.TIMEOUT, f"{worker.id} did not answer in {timeout:g} s{queued}", hint, worker=shown)
 
     def _view(self, principal: Principal, worker: Worker) -> MemberView:
         if self._access.manages(principal, worker):

@@ -243,6 +243,8 @@ def test_a_resume_with_another_host_moves_the_worker_and_a_fork_has_its_session(
     assert home.ok("fork", "api", "--id", "copy")["context"] == "session"
     home.ok("stop", "api")
     assert "made for other hosts" in home.fails("spawn", "--id", "api", "--host", "home", status=2)["error"]["message"]
+    refused = home.fails("run", "--review", "api", "--host", "host2", "Review it.", status=2)
+    assert "the workspace of api is on host1" in refused["error"]["message"]
     home.ok("spawn", "--id", "api", "--host", "host2")
     for worker, host in (("api", "host2"), ("copy", "host1")):
         assert ask(home, worker, model.script(Shell("hostname; cat one"), REPORT)).split() == [host, "one"]
