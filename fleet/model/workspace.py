@@ -125,6 +125,8 @@ class Workspace(Row):
     saved_work: Work | None = None
     # How many turns had ended when that snapshot began.
     saved_turns: int = 0
+    # The time at which its files on a host were last given up while they may have held work that the home lacked.
+    work_lost_at: float = 0
     # The commit that each branch under `origin/` has been moved to since the workspace was made.
     offered: dict[str, str] = {}
     # Why the last snapshot failed.

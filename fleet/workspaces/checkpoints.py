@@ -68,6 +68,16 @@ def folder_of(paths: FleetPaths, workspace_id: str) -> Path:
     return paths.state / "checkpoints" / workspace_id
 
 
+def flush_to_disk(paths: FleetPaths, workspace_id: str) -> None:
+    """Make a workspace's checkpoints outlive a power cut. Git does not sync the loose objects that it writes."""
+    for path in folder_of(paths, workspace_id).rglob("*"):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 class Checkpoints:
     """Reads and extends one workspace's checkpoints. Each method blocks, and needs the workspace's lock."""
 

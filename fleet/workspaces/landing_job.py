@@ -163,7 +163,22 @@ async def _pass_gates(landing: Landing, attempt_id: str) -> Json:
             await asyncio.to_thread(start_point.check_is_free, landing.source_git(), name)
         elif landing.mode.startswith("pr_"):
             await asyncio.to_thread(start_point.check_is_unambiguous, landing.source_git(), name)
-    return await landing_steps.pass_gates(landing, attempt_id)
+    passed = await landing_steps.pass_gates(landing, attempt_id)
+    _check_for_lost_work(landing)
+    return passed
+
+
+def _check_for_lost_work(landing: Landing) -> None:
+    """Refuse to land older work than was asked for, if a host was lost with the newest. A later landing only warns."""
+    workspace, job = landing.workspace, landing.context.job
+    owner = workspace.checkout.owner
+    problem = f"the latest changes of {owner} were lost with its host, before the home could save them"
+    # A pipeline has the lost turn done again before it lands.
+    if workspace.work_lost_at > job.started_at and not job.parent:
+        hint = f"see what is left with `agent_fleet diff {owner}`, and then land that or have the work done again"
+        raise FleetError(ErrorCode.NOT_DONE, f"nothing was landed, because {problem}", hint)
+    if workspace.is_nowhere and workspace.saved_turns < workspace.turns:
+        landing.context.warn(f"{problem}, so this takes its work as it was before them")
 
 
 def _needs_question(landing: Landing, number: int, work: Work) -> bool:

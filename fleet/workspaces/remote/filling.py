@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import tempfile
+import time
 import weakref
 from collections.abc import Iterable, Mapping
 
@@ -73,6 +74,8 @@ def give_up_files(core: Core, workspace_id: str, *, why: str) -> None:
     workspace = records.store.workspaces.get(workspace_id)
     if workspace is None or workspace.host is None:
         return
+    if workspace.has_unsaved_work:
+        records.store.workspaces.update(workspace_id, work_lost_at=time.time())
     set_host(core, workspace_id, None)
     records.workspaces.mark_changed(workspace.checkout)
     lost = saved_work.what_is_lost(workspace)
