@@ -25,6 +25,8 @@ TASKS = [
     ("claude", "count", "len(numbers)", 3),
     ("codex", "mean", "sum(numbers) / len(numbers)", 2),
 ]
+# This is room for one worker, so Nomad must use every host.
+HOST_MEMORY = "768M"
 # The default would make the reader wait a minute before the worker moves.
 WATCHDOG_SECONDS = 10
 _LONGEST_WAIT_SECONDS = 400
@@ -71,13 +73,13 @@ class Demo:
         require(self.user.start(*words, stdout=None, stderr=None).wait() == 0, "that command failed")
 
     def add_hosts(self):
-        if self.is_short:
-            print("\nThe hosts are added all at once, with `agent_fleet host add NAME NAME --quick --execute`.")
-            add_to_fleet(self.user, *self.hosts)
-        else:
-            self.fleet("host", "add", "host1", "host1")
-            for host in self.hosts:
-                self.fleet("host", "add", host.name, host.name, "--memory", "8G", "--execute")
+        """Add the hosts. Only the first is shown with all of its checks, which start every harness and sandbox."""
+        shown = [] if self.is_short else self.hosts[:1]
+        for host in shown:
+            self.fleet("host", "add", host.name, host.name, "--memory", HOST_MEMORY, "--execute")
+        others = self.hosts[len(shown) :]
+        print(f"\n{', '.join(host.name for host in others)}: being added with `host add --quick`.", flush=True)
+        add_to_fleet(self.user, *others, memory=HOST_MEMORY)
         self.fleet("host", "list")
 
     def start_drain(self):
