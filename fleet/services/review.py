@@ -29,8 +29,8 @@ from fleet.workspaces import (
     project_settings,
     replacing,
     restore,
-    sandboxed,
     screening,
+    snapshots,
     sync,
     undo,
     user_worktree,
@@ -80,15 +80,15 @@ class ReviewService:
             workspace = require_workspace(self._store, worker)
             try:
                 found = await diffing.of_workspace(self._core, workspace, options, request.env)
-            except sandboxed.UnreadableError as error:
+            except snapshots.UnreadableError as error:
                 return WorkspaceReading(error, workspace.model_copy(update={"problem": error.problem}))
         warnings = list(found.warnings)
         if paths and not found.text:
             warnings.append("no change matches those paths, which start at the top of the repository")
         elif turn and not found.text:
             warnings.append(f"{'the last turn' if turn == 'last' else f'turn {turn}'} of {worker.id} changed no file")
-        if len(found.text.encode()) >= sandboxed.DIFF_BYTES:
-            warnings.append(f"the diff is cut at {sandboxed.DIFF_BYTES:,} bytes")
+        if len(found.text.encode()) >= snapshots.DIFF_BYTES:
+            warnings.append(f"the diff is cut at {snapshots.DIFF_BYTES:,} bytes")
         text = found.text[max(0, offset) :]
         view = workspace_view(self._store, found.workspace) if found.workspace else None
         result = DiffResult(workspace=view, diff=text, warnings=warnings, conflicts=found.conflicts)
@@ -104,7 +104,7 @@ class ReviewService:
             raise FleetError(ErrorCode.USAGE, "--list and --turn exclude each other", "give one of them")
         if only_lists:
             worker = self._find_readable(request, worker_id)
-            await sandboxed.until_checkpointed(self._core, require_workspace(self._store, worker))
+            await snapshots.until_checkpointed(self._core, require_workspace(self._store, worker))
             workspace = require_workspace(self._store, worker)
             views = await asyncio.to_thread(self._checkpoint_views, workspace, request)
             return UndoResult(workspace=workspace_view(self._store, workspace), checkpoints=views, warnings=[])
@@ -162,7 +162,7 @@ class ReviewService:
         async with restore.lock(workspace.id):
             # The user's repository has the work of a released workspace already.
             fetch = not restore.is_released(self._core, workspace)
-            taken = await sandboxed.snapshot_under_lock(self._core, workspace.id, request.env, fetch=fetch)
+            taken = await snapshots.snapshot_under_lock(self._core, workspace.id, request.env, fetch=fetch)
             git = source_git(workspace.checkout, request.env)
             secrets = await asyncio.to_thread(fingerprints.of_workspace, self._core.paths, workspace.id)
             secrets.add(detection.secrets_in_variables(request.env))
@@ -178,7 +178,7 @@ class ReviewService:
             made = await asyncio.to_thread(user_worktree.check_out, git, taken.workspace, taken.work, place)
         aside = [f"this is not in the worktree: {each}" for each in taken.work.aside]
         warnings = [*taken.work.warnings, *aside, *screened, *made.warnings]
-        if sandboxed.is_in_a_turn(self._core, taken.workspace):
+        if snapshots.is_in_a_turn(self._core, taken.workspace):
             warnings.append(f"{worker.id} is still working, so this may be half of a change")
         return CheckoutResult(
             outcome=made.outcome, path=str(made.folder), branch=made.branch, commit=made.commit, warnings=warnings

@@ -30,7 +30,7 @@ from fleet.services.views import check_answered, failure, message_view, usage_vi
 from fleet.workers import hidden_paths
 from fleet.workers.core import Core
 from fleet.workers.utility_sandbox import run_in_shim
-from fleet.workspaces import sandboxed
+from fleet.workspaces import snapshots
 
 _QUOTED_QUESTION_CHARS = 500
 
@@ -232,7 +232,7 @@ class RunCommandService:
         if workspace is None:
             return
         try:
-            snapshot = await sandboxed.snapshot(self._core, workspace.id, request.env)
+            snapshot = await snapshots.snapshot(self._core, workspace.id, request.env)
         except FleetError as error:
             request.warn(f"cannot tell what work {worker.id} left in {worker.launch.cwd}: {error.message}")
             return

@@ -25,7 +25,7 @@ from fleet.shim.redact import redact
 from fleet.workers import admission
 from fleet.workers.admission import SpawnRequest
 from fleet.workers.core import Core
-from fleet.workspaces import create, delete, project_settings, restore, sandboxed
+from fleet.workspaces import create, delete, project_settings, restore, snapshots
 from fleet.workspaces.lookup import require_workspace
 
 
@@ -111,8 +111,8 @@ class SpawnPlacement:
         if settings.load(self._core.paths.config, spawn.env).permission(profile).workspace != "read-only":
             problem = f"a reviewer is read-only, but the permission profile {profile} can write"
             raise FleetError(ErrorCode.USAGE, problem, "leave --permission-profile out")
-        snapshot = await sandboxed.snapshot(self._core, workspace.id, spawn.env, diff=True)
-        shown = self._records.redactor.redact(reviewed, sandboxed.excerpt(snapshot))
+        snapshot = await snapshots.snapshot(self._core, workspace.id, spawn.env, diff=True)
+        shown = self._records.redactor.redact(reviewed, snapshots.excerpt(snapshot))
         if workspace.checkout.is_remote:  # The home knows the secrets of the worker's host only by their fingerprints.
             known = await asyncio.to_thread(fingerprints.of_workspace, self._core.paths, workspace.id)
             shown = redact(shown, await asyncio.to_thread(set, known.find(shown.encode(errors="replace"))))

@@ -14,7 +14,7 @@ from fleet.services.landing import LandingService
 from fleet.services.request import RequestContext
 from fleet.teams import board, completion
 from fleet.workers.core import Core
-from fleet.workspaces import sandboxed
+from fleet.workspaces import snapshots
 from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.lookup import require_workspace
 
@@ -155,7 +155,7 @@ class TaskCompletionService:
                 completion.check_may_finish(self._store, task)
         if statement.kind != "no_change" or not params.workspace:
             return
-        workspace = (await sandboxed.snapshot(self._core, params.workspace, request.env)).workspace
+        workspace = (await snapshots.snapshot(self._core, params.workspace, request.env)).workspace
         problem = "you say that no change was needed, but your workspace has"
         if completion.has_unlanded_changes(workspace):
             hint = "undo the changes, or hand them in with a plain `complete`"

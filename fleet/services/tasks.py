@@ -15,7 +15,7 @@ from fleet.services.request import RequestContext
 from fleet.services.team_views import task_summary, task_view
 from fleet.teams import board, completion, planning
 from fleet.workers.core import Core
-from fleet.workspaces import sandboxed
+from fleet.workspaces import snapshots
 from fleet.workspaces.lookup import require_workspace
 
 LISTED_TASKS = 200
@@ -208,7 +208,7 @@ class TaskService:
         worker = self._access.own_worker(request.principal)
         completion.check_may_finish(self._store, task)
         if worker.owns_checkout and worker.launch.writes:
-            seen = await sandboxed.snapshot(self._core, require_workspace(self._store, worker).id, request.env)
+            seen = await snapshots.snapshot(self._core, require_workspace(self._store, worker).id, request.env)
             if not completion.has_landed_work_for(task, seen.workspace):
                 problem = f"cannot close task {task.id}: your work for it has not landed"
                 raise FleetError(ErrorCode.NOT_DONE, problem, _HOW_TO_COMPLETE)

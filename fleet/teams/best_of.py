@@ -30,7 +30,7 @@ from fleet.teams.pipelines import Stage
 from fleet.teams.stage_result import StageResult
 from fleet.wire import Json
 from fleet.workers import admission
-from fleet.workspaces import checks, create, sandboxed
+from fleet.workspaces import checks, create, snapshots
 
 JUDGE = "judge"
 _REPLY_CHARS = 4000
@@ -199,7 +199,7 @@ class _Run:
         counts = {"files": 0, "insertions": 0, "deletions": 0}
         results, problem = [], None
         try:
-            taken = (await sandboxed.snapshot(core, workspace_id, env, fetch=True)).work
+            taken = (await snapshots.snapshot(core, workspace_id, env, fetch=True)).work
             counts = taken.model_dump(include=set(counts))
             if not work["problem"]:
                 worker = core.records.workers.find(self._worker_id(stage))
@@ -247,7 +247,7 @@ class _Run:
         if worker and worker.launch.checkout:
             try:
                 diff = (
-                    await sandboxed.snapshot(self._core, worker.launch.checkout.id, self._context.env, diff=True)
+                    await snapshots.snapshot(self._core, worker.launch.checkout.id, self._context.env, diff=True)
                 ).diff
             except FleetError as error:
                 diff = f"It cannot be read: {error.message}"

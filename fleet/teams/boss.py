@@ -20,7 +20,7 @@ from fleet.teams import boss_team, evidence, planning
 from fleet.teams.job_params import PipelineParams, PipelineRequest
 from fleet.teams.pipelines import Stage
 from fleet.workers.core import Core
-from fleet.workspaces import sandboxed
+from fleet.workspaces import sandboxed, snapshots
 from fleet.workspaces.git import Git
 
 
@@ -76,7 +76,7 @@ async def current_proof(core: Core, job: Job, env: Mapping[str, str]) -> ProofVi
         raise FleetError(ErrorCode.NOT_READY, f"{params.handle} has no proof", hint)
     is_current = False
     if workspace := store.workspaces.get(params.workspace or ""):
-        work = (await sandboxed.snapshot(core, workspace.id, env)).work
+        work = (await snapshots.snapshot(core, workspace.id, env)).work
         is_current = work.head == proof.head and work.tree == proof.tree
     return ProofView(**dict(proof), current=is_current, advisory=evidence.ADVISORY)
 

@@ -11,7 +11,7 @@ from fleet.results.pipelines import Proof
 from fleet.store.database import Store
 from fleet.teams.job_params import PipelineParams
 from fleet.teams.stage_result import StageResult
-from fleet.workspaces import sandboxed
+from fleet.workspaces import snapshots
 from fleet.workspaces.checks import run_checks
 
 ADVISORY = "This evidence is advisory: agents made the work and the verdicts. Read the diff before you rely on it."
@@ -23,7 +23,7 @@ async def gather(
     context: JobContext, attempt_id: str, *, stage: str, writer: Worker, params: PipelineParams
 ) -> StageResult:
     """Take a snapshot of the work and run the checks on it. Return that evidence as the result of a proof stage."""
-    seen = await sandboxed.snapshot(context.core, params.workspace or "", context.env, diff=True, fetch=True)
+    seen = await snapshots.snapshot(context.core, params.workspace or "", context.env, diff=True, fetch=True)
     checks = await run_checks(
         context.core, attempt_id, writer, commit=seen.work.snapshot, extra_check=params.check, env=context.env
     )
@@ -34,7 +34,7 @@ async def gather(
         "checks": [{"command": each.command, "exitCode": each.exit_code, "output": each.output} for each in checks],
     }
     reports = [f"`{check.command}` exited with status {check.exit_code}.\n{check.output}" for check in checks]
-    paragraphs = [*(reports or ["No checks are configured."]), "The diff:", sandboxed.excerpt(seen)]
+    paragraphs = [*(reports or ["No checks are configured."]), "The diff:", snapshots.excerpt(seen)]
     return StageResult(stage=stage, text="\n\n".join(paragraphs), evidence=evidence)
 
 

@@ -25,7 +25,7 @@ from fleet.teams.job_params import PipelineParams
 from fleet.teams.pipelines import Stage
 from fleet.teams.stage_result import StageResult
 from fleet.wire import Json
-from fleet.workspaces import create, landing, project_settings, release, restore, sandboxed
+from fleet.workspaces import create, landing, project_settings, release, restore, sandboxed, snapshots
 
 # The most characters of a reply that later stages are given.
 _REPLY_CHARS = 80_000
@@ -446,7 +446,7 @@ class _Pipeline:
         """Refuse to land changed files when every writing worker has said that no change was needed."""
         statements = [each.statement for each in self.results if each.writes]
         if all(each and each.kind == "no_change" for each in statements) and not self.params.decision:
-            seen = await sandboxed.snapshot(self.core, self.params.workspace or "", self.context.env)
+            seen = await snapshots.snapshot(self.core, self.params.workspace or "", self.context.env)
             if completion.has_changes(seen.workspace):
                 raise completion.changed_after_all(report, self.job_id, self.params.board_task)
 
@@ -455,7 +455,7 @@ class _Pipeline:
         if stage.role != _ARCHIVER or not (self.params.workspace and self.writer):
             return
         if self._worker(self.writer).launch.role != _ARCHIVER:
-            seen = await sandboxed.snapshot(self.core, self.params.workspace, self.context.env)
+            seen = await snapshots.snapshot(self.core, self.params.workspace, self.context.env)
             if not (completion.has_changes(seen.workspace) or seen.workspace.landed_trees):
                 self._require_no_change(self._report())
 

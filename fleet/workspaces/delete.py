@@ -11,7 +11,7 @@ from fleet.launch import role_setup
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.workers.core import Core
-from fleet.workspaces import checkpoints, project_settings, restore, sandboxed
+from fleet.workspaces import checkpoints, project_settings, restore, sandboxed, snapshots
 from fleet.workspaces.git import Git
 from fleet.workspaces.lookup import occupants_of, working_folder
 from fleet.workspaces.remote import availability, filling
@@ -23,7 +23,7 @@ async def unlanded_work(core: Core, workspace: Workspace, env: Mapping[str, str]
     if not may_hold_work(core, workspace):
         return []
     try:
-        return (await sandboxed.snapshot(core, workspace.id, env)).workspace.unlanded_work
+        return (await snapshots.snapshot(core, workspace.id, env)).workspace.unlanded_work
     except FleetError as error:
         if core.records.store.workspaces.get(workspace.id) is None:
             return []

@@ -10,7 +10,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Worker
 from fleet.model.workspace import Work, Workspace
 from fleet.workers.core import Core
-from fleet.workspaces import bundles, merge, restore, sandboxed
+from fleet.workspaces import bundles, merge, restore, sandboxed, snapshots
 from fleet.workspaces.checkpoints import Checkpoints
 from fleet.workspaces.combining import Combiner
 from fleet.workspaces.git import Git
@@ -62,12 +62,12 @@ async def of_workspace(core: Core, workspace: Workspace, options: DiffOptions, e
 
     A read-only sandbox hands out the work as git objects, which git checks before it compares them.
     """
-    await sandboxed.until_checkpointed(core, workspace)
+    await snapshots.until_checkpointed(core, workspace)
     async with restore.lock(workspace.id):
         current = core.records.store.workspaces.get(workspace.id)
         if current is None:
             raise FleetError(ErrorCode.NO_FOLDER, "the workspace has been deleted meanwhile")
-        taken = await sandboxed.inspect(core, current, env, keep=options.turn is None)
+        taken = await snapshots.inspect(core, current, env, keep=options.turn is None)
         workspace, work = taken.workspace, taken.work
         warnings = [*work.warnings, *(f"this is not in the diff: {each}" for each in work.aside)]
         if taken.storage_problem:
@@ -87,7 +87,7 @@ async def of_workspace(core: Core, workspace: Workspace, options: DiffOptions, e
     return Diff(text, warnings, conflicts=sides.conflicts, workspace=workspace, is_from_checkpoint=is_from_checkpoint)
 
 
-def _warn_of_checkpoint(taken: sandboxed.Snapshot, options: DiffOptions) -> list[str]:
+def _warn_of_checkpoint(taken: snapshots.Snapshot, options: DiffOptions) -> list[str]:
     """Say that a diff shows a remote workspace as the home has saved it, unless no worker has had the workspace yet."""
     workspace = taken.workspace
     if taken.why_from_checkpoint is None or options.turn is not None or not (workspace.host or workspace.turns):
@@ -103,15 +103,15 @@ async def of_own_checkout(core: Core, worker: Worker, options: DiffOptions, env:
     path = Git(worker.launch.cwd, env).env["PATH"]
     async with sandboxed.sandbox(core, worker.launch.cwd, worker, {**env, "PATH": path}) as utility:
         await sandboxed.run_program(core, utility, request, "uncommitted", owner=worker.id)
-        folder = await utility.outputs({"diff": sandboxed.DIFF_BYTES})
+        folder = await utility.outputs({"diff": snapshots.DIFF_BYTES})
         with bundles.open_output(folder / "diff") as file:
-            text = file.read(sandboxed.DIFF_BYTES).decode(errors="replace")
+            text = file.read(snapshots.DIFF_BYTES).decode(errors="replace")
     warning = f"{worker.id} has no private workspace, so this is all that is uncommitted there, whoever changed it"
     return Diff(text, [warning] if text else [])
 
 
 async def _from_sandbox(
-    core: Core, taken: sandboxed.Snapshot, options: DiffOptions, *, env: Mapping[str, str], warnings: list[str]
+    core: Core, taken: snapshots.Snapshot, options: DiffOptions, *, env: Mapping[str, str], warnings: list[str]
 ) -> Diff:
     """Return the plain diff of work that is too large or too damaged to be taken out of its sandbox."""
     workspace = taken.workspace
@@ -119,11 +119,11 @@ async def _from_sandbox(
     if options.form != "patch" or options.paths or options.is_whole:
         hint = f"use a plain `diff`, or run git in `agent_fleet shell {workspace.checkout.owner}`"
         raise FleetError(ErrorCode.GIT, problem, hint)
-    text = (await sandboxed.inspect(core, workspace, env, diff=True)).diff
+    text = (await snapshots.inspect(core, workspace, env, diff=True)).diff
     return Diff(text, [*warnings, f"{problem}, so the diff may show work that has landed"], workspace=workspace)
 
 
-def _check_turn_is_home(taken: sandboxed.Snapshot, log: Checkpoints, turn: str) -> None:
+def _check_turn_is_home(taken: snapshots.Snapshot, log: Checkpoints, turn: str) -> None:
     """Refuse a turn whose checkpoint is still to be fetched from an unreachable host."""
     workspace = taken.workspace
     number = workspace.turns if turn == "last" else int(turn)
@@ -174,8 +174,8 @@ def _between(git: Git, sides: _Sides, options: DiffOptions) -> str:
     git = Git(git.folder, git.env | {"GIT_CONFIG_PARAMETERS": "'core.quotePath=false'"})
     with git.start("diff-tree", "-r", *flags, sides.old, sides.new, "--", *options.paths) as process:
         assert process.stdout and process.stderr
-        output = process.stdout.read(sandboxed.DIFF_BYTES)
-        if len(output) == sandboxed.DIFF_BYTES:
+        output = process.stdout.read(snapshots.DIFF_BYTES)
+        if len(output) == snapshots.DIFF_BYTES:
             process.kill()
         elif (complaint := process.communicate()[1]) and process.returncode:
             problem = f"cannot make the diff: {complaint.decode(errors='replace').strip()[-500:]}"

@@ -10,7 +10,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.workers.core import Core
-from fleet.workspaces import create, delete, fork_points, project_settings, sandboxed, source, start_point
+from fleet.workspaces import create, delete, fork_points, project_settings, sandboxed, snapshots, source, start_point
 from fleet.workspaces.checkpoints import Checkpoints, State
 
 _CHECKOUT_SECONDS = 300
@@ -29,7 +29,7 @@ async def duplicate(
 
     The work travels as a snapshot, so nothing of the original's git config or hooks reaches the copy.
     """
-    taken = await sandboxed.snapshot(core, original_id, env, fetch=True)
+    taken = await snapshots.snapshot(core, original_id, env, fetch=True)
     original, work = taken.workspace, taken.work
     git = source.source_git(original.checkout, env)
     branch = await asyncio.to_thread(start_point.free_branch_name, git, owner)
@@ -62,7 +62,7 @@ async def duplicate(
         elif work.snapshot != copy.checkout.base:
             await _check_out(core, copy, work, env)
         if work.snapshot != copy.checkout.base:
-            await sandboxed.snapshot(core, workspace_id, env)
+            await snapshots.snapshot(core, workspace_id, env)
     except FleetError:
         await delete.delete(core, copy, env)
         raise

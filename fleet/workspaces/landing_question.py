@@ -13,7 +13,7 @@ from fleet.model.states import State
 from fleet.model.workspace import Work
 from fleet.routing.options import SpawnOptions
 from fleet.wire import Json
-from fleet.workspaces import landing_plan, messages, sandboxed
+from fleet.workspaces import landing_plan, messages, snapshots
 from fleet.workspaces.landing_state import Landing
 
 QUESTION = (
@@ -63,7 +63,7 @@ async def ask(landing: Landing, work: Work, attempt_id: str) -> Json:
     warnings = [f"{worker.id} gave no commit message, so the landing wrote one: {problem}"] if problem else []
     # Its turn has made the last snapshot stale, and the work would be listed as unlanded.
     with contextlib.suppress(FleetError):
-        if (await sandboxed.snapshot(landing.core, landing.workspace.id, landing.env)).work.tree != work.tree:
+        if (await snapshots.snapshot(landing.core, landing.workspace.id, landing.env)).work.tree != work.tree:
             warnings.append(f"{worker.id} changed files when it was asked for a commit message, and those do not land")
     return {"answer": answer, "warnings": warnings}
 

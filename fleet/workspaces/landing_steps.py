@@ -12,6 +12,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import UNREADABLE_FIX, Check, Work
 from fleet.wire import Json
 from fleet.workspaces import (
+    base_offers,
     branches,
     checks,
     commit_hooks,
@@ -19,6 +20,7 @@ from fleet.workspaces import (
     landing_plan,
     messages,
     sandboxed,
+    snapshots,
     strategies,
     unsynced,
 )
@@ -46,7 +48,7 @@ async def pass_gates(landing: Landing, _attempt_id: str) -> Json:
     """Pass the role's gates, take a snapshot, and refuse work that cannot land. Return the work and its warnings."""
     await pass_role_gates(landing)
     lands_files = landing.mode != "none"
-    work = (await sandboxed.snapshot(landing.core, landing.workspace.id, landing.env, fetch=lands_files)).work
+    work = (await snapshots.snapshot(landing.core, landing.workspace.id, landing.env, fetch=lands_files)).work
     if landing.params.tree not in (None, work.tree):
         raise FleetError(
             ErrorCode.STALE_PROOF,
@@ -63,7 +65,7 @@ async def pass_gates(landing: Landing, _attempt_id: str) -> Json:
         await asyncio.to_thread(branches.check_has_no_dropped_work, landing.source_git(), landing.workspace, work.since)
     warnings = [*landing.params.warnings, *work.warnings, *_pass_dry_run_gate(landing, work)]
     warnings += [f"this is not landed: {each}" for each in work.aside]
-    is_working = sandboxed.is_in_a_turn(landing.core, landing.workspace)
+    is_working = snapshots.is_in_a_turn(landing.core, landing.workspace)
     if is_working and landing.params.dry_run and not (landing.params.completes or landing.is_called_by_its_worker):
         warnings.append(f"{landing.params.worker} is still working, so this may be half of a change")
     if lands_files:
@@ -112,7 +114,7 @@ async def merge_and_check(landing: Landing, work: Work, attempt_id: str) -> Json
         report_failed_checks(landing, results, target=target, tip=tip)
     except FleetError as error:
         if tip and tip != workspace.bases[-1] and error.code in WORKER_CAN_FIX:
-            await sandboxed.offer_base(core, workspace, target=target, commit=tip, env=landing.env)
+            await base_offers.offer_base(core, workspace, target=target, commit=tip, env=landing.env)
         raise
     # Only work that has passed gets the user's signature.
     commit = plan.commit if landing.params.dry_run or not plan.new else await signed(landing, plan)

@@ -12,7 +12,7 @@ from fleet.errors import FleetError
 from fleet.model.workspace import Workspace
 from fleet.workers.changes import JOURNAL
 from fleet.workers.core import Core
-from fleet.workspaces import delete, restore, sandboxed
+from fleet.workspaces import delete, restore, snapshots
 from fleet.workspaces.lookup import occupants_of
 from fleet.workspaces.remote import availability, filling
 
@@ -41,7 +41,7 @@ async def release(core: Core, workspace_id: str, env: Mapping[str, str]) -> list
         workspace = store.workspaces.get(workspace_id)
         if workspace is None or not restore.is_made(core, workspace):
             return []
-        workspace = (await sandboxed.snapshot_under_lock(core, workspace_id, env, fetch=True)).workspace
+        workspace = (await snapshots.snapshot_under_lock(core, workspace_id, env, fetch=True)).workspace
         if workspace.has_stale_snapshot or not is_due(core, workspace):
             cause = ", ".join(workspace.unlanded_work or occupants_of(store, workspace)) or "a new change"
             return [f"the workspace of {workspace.checkout.owner} stays after all, because of {cause}"]

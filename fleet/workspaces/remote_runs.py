@@ -10,7 +10,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.workers.core import Core
-from fleet.workspaces import delete, restore, sandboxed
+from fleet.workspaces import delete, restore, snapshots
 from fleet.workspaces.remote import availability, filling
 
 _RETRY_SECONDS = 1
@@ -50,7 +50,7 @@ async def leave_host(core: Core, workspace_id: str, env: Mapping[str, str], *, w
     workspace = filling.current(core, workspace_id)
     if workspace.host is None:
         return
-    workspace = (await sandboxed.snapshot_under_lock(core, workspace_id, env)).workspace
+    workspace = (await snapshots.snapshot_under_lock(core, workspace_id, env)).workspace
     name, owner = workspace.host, workspace.checkout.owner
     if name is None:
         return

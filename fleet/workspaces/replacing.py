@@ -16,7 +16,7 @@ from fleet.shim.snapshot.replace import PACK_FILE, ReplaceRequest
 from fleet.workers.core import Core
 from fleet.workers.grant_requests import how_to_answer
 from fleet.workers.host_waiting import while_reachable
-from fleet.workspaces import restore, sandboxed
+from fleet.workspaces import restore, sandboxed, snapshots
 from fleet.workspaces.checkpoints import Checkpoints, State
 from fleet.workspaces.lookup import writes_to
 from fleet.workspaces.remote import availability, saved_work
@@ -39,7 +39,7 @@ class Replacer:
     def __init__(
         self,
         core: Core,
-        taken: sandboxed.Snapshot,
+        taken: snapshots.Snapshot,
         log: Checkpoints,
         *,
         command: Command,
@@ -102,7 +102,7 @@ class Replacer:
             raise FleetError(error.code, message, error.hint) from None
         finally:
             self._core.records.workspaces.mark_changed(self.workspace.checkout)
-        taken = await sandboxed.snapshot_under_lock(self._core, self.workspace.id, self._env, keep=True)
+        taken = await snapshots.snapshot_under_lock(self._core, self.workspace.id, self._env, keep=True)
         self.workspace, self.work = taken.workspace, taken.work
         if not taken.storage_problem:
             # A snapshot makes a commit of its own for the same files.
@@ -178,7 +178,7 @@ async def between_turns(
         with core.records.workspaces.holding_turns(workspace.id):
             await _until_no_sandbox_writes(core, workspace)
             warnings = await restore.restore(core, workspace.id, env)
-            taken = await sandboxed.snapshot_under_lock(core, workspace.id, env, keep=True)
+            taken = await snapshots.snapshot_under_lock(core, workspace.id, env, keep=True)
             if taken.storage_problem:
                 problem = f"cannot {command} {worker.id}, since its work cannot be saved first: {taken.storage_problem}"
                 raise FleetError(ErrorCode.GIT, problem, f"look at it with `agent_fleet shell {worker.id}`")

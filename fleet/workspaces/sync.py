@@ -15,7 +15,14 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Worker
 from fleet.model.workspace import Work, Workspace
 from fleet.workers.core import Core
-from fleet.workspaces import clone_plan, landed_additions, merge, project_settings, sandboxed, user_worktree
+from fleet.workspaces import (
+    base_offers,
+    clone_plan,
+    landed_additions,
+    merge,
+    project_settings,
+    user_worktree,
+)
 from fleet.workspaces.checkpoints import State
 from fleet.workspaces.combining import Combiner
 from fleet.workspaces.git import Git
@@ -72,7 +79,7 @@ async def sync(core: Core, worker: Worker, replacer: Replacer, *, env: Mapping[s
     replacer.warnings += plan.warnings
     for each in incoming:
         if each.given is None and await asyncio.to_thread(_is_new, git, work, each):
-            await sandboxed.offer_base(core, workspace, target=each.name, commit=each.tip, env=env)
+            await base_offers.offer_base(core, workspace, target=each.name, commit=each.tip, env=env)
             replacer.workspace = core.records.store.workspaces[workspace.id]
     interrupted, before = replacer.interrupted, replacer.state
     if plan.merged:

@@ -10,7 +10,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Workspace
 from fleet.workers.changes import WORKSPACES
 from fleet.workers.core import Core
-from fleet.workspaces import restore, sandboxed
+from fleet.workspaces import restore, snapshots
 from fleet.workspaces.remote import availability
 
 # A worker's next turn waits for its checkpoint, so one large workspace must not hold up the others. The limit is for
@@ -65,7 +65,7 @@ async def _take_snapshot(core: Core, workspace_id: str) -> None:
     """Take one snapshot. If its outcome could not be recorded, pause before the next attempt."""
     try:
         async with restore.lock(workspace_id):
-            await sandboxed.snapshot_under_lock(core, workspace_id, core.config_cache.env, may_reuse=True)
+            await snapshots.snapshot_under_lock(core, workspace_id, core.config_cache.env, may_reuse=True)
     except sqlite3.Error:  # The database cannot be written while the disk is full.
         await asyncio.sleep(_RETRY_SECONDS)
     except FleetError as error:  # The workspace's record keeps any other error.

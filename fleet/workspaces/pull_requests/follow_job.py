@@ -25,7 +25,7 @@ from fleet.shim import redact
 from fleet.wire import Json
 from fleet.workers import lifecycle
 from fleet.workers.changes import JOBS
-from fleet.workspaces import landing, messages, project_settings, release, restore, sandboxed
+from fleet.workspaces import base_offers, landing, messages, project_settings, release, restore
 from fleet.workspaces.git import Git
 from fleet.workspaces.github import GitHub
 from fleet.workspaces.hosting import untrusted
@@ -175,7 +175,7 @@ class _Follower:
         # GitHub checks the work as merged with the target, so a failed check may need the target's commits too.
         tip = await self._watcher.patiently(lambda: github.tip_of(target, workspace.id))
         if tip != workspace.bases[-1]:
-            await sandboxed.offer_base(core, workspace, target=target, commit=tip, env=env)
+            await base_offers.offer_base(core, workspace, target=target, commit=tip, env=env)
 
         def how_to_take_in() -> str | None:
             earlier = updating.find_earlier(git, github, workspace, asked_branch=None, target=target)
