@@ -15,11 +15,13 @@ from fleet.errors import FleetError
 from fleet.hosts.registry import Host
 from fleet.model.states import State
 from fleet.model.worker import Reservation, Worker
+from fleet.reconcile import actions
 from fleet.runner.remote.session_calls import SessionCalls
 from fleet.supervisor import placement_choices
 from fleet.supervisor.placement_choices import Choices
 from fleet.supervisor.placement_room import RoomMaker
-from fleet.workers.changes import HOSTS
+from fleet.workers import lifecycle
+from fleet.workers.changes import HOSTS, JOURNAL
 from fleet.workers.core import Core
 
 if TYPE_CHECKING:
@@ -45,13 +47,33 @@ async def place_forever(
     `on_drain` is given the name of a host whose node Nomad has begun to drain. `on_stopped` is given a running worker
     whose reservation someone else has stopped, so that the reservation's task is stopping its unit.
     """
+
+    def find_hosts() -> bool | None:
+        if core.hosts.all():
+            return True
+        with contextlib.suppress(sqlite3.Error):
+            _hold_without_hosts(core)
+        return None
+
     while True:
-        await core.records.changes.until([HOSTS], lambda: bool(core.hosts.all()) or None)
+        await core.records.changes.until([HOSTS, JOURNAL], find_hosts)
         with contextlib.suppress(
             FleetError, OSError
         ):  # Each worker that has to wait then says that the server is down.
             await start_server()
         await _Placer(core, on_drain=on_drain, on_stopped=on_stopped).run()
+
+
+def _hold_without_hosts(core: Core) -> None:
+    """Say why each remote worker waits in a fleet that has no host, as when it wakes after the last one's removal."""
+    for worker in core.records.workers.awake_cache.matching(_waits_for_a_host):
+        reason = "; ".join(placement_choices.of_worker(core, worker).obstacles.values())
+        if worker.held_by != reason:
+            lifecycle.apply(core.records, core.paths, actions.Queue(worker, reason, True))
+
+
+def _waits_for_a_host(worker: Worker) -> bool:
+    return worker.state is State.QUEUED and worker.launch.placement is not None and not worker.runs_on
 
 
 class _Placer:
@@ -96,8 +118,6 @@ class _Placer:
                     with contextlib.suppress(TimeoutError):
                         await asyncio.wait_for(has_changes.wait(), _RECHECK_SECONDS if is_waiting else None)
                 following.cancel()
-        with contextlib.suppress(sqlite3.Error):
-            self._hold_without_hosts()
 
     def _is_current(self) -> bool:
         """Return whether the fleet still has hosts, in the same cluster. The config is read only if it could matter."""
@@ -237,12 +257,6 @@ class _Placer:
             current = self._core.records.workers.current(worker)
             with self._core.records.workers.changing(current, needs_reconcile=False):
                 current.held_by = reason
-
-    def _hold_without_hosts(self) -> None:
-        """Say why each worker still waits after the last host has been removed."""
-        for worker in self._workers():
-            if worker.state is State.QUEUED and not worker.runs_on and not self._core.hosts.all():
-                self._hold(worker, "", placement_choices.of_worker(self._core, worker))
 
     def _reserve_again(self, worker: Worker) -> str:
         """Replace a worker's reservation with one that has no host, and return the new run id.
