@@ -57,9 +57,8 @@ async def place_forever(
 
     while True:
         await core.records.changes.until([HOSTS, JOURNAL], find_hosts)
-        with contextlib.suppress(
-            FleetError, OSError
-        ):  # Each worker that has to wait then says that the server is down.
+        # If the server cannot be started, each worker that has to wait says that it is down.
+        with contextlib.suppress(FleetError, OSError):
             await start_server()
         await _Placer(core, on_drain=on_drain, on_stopped=on_stopped).run()
 
