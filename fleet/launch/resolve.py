@@ -347,7 +347,7 @@ class _Planner:
         return delegates
 
     def _network(self) -> Network:
-        """Return the network mode. One that was closed further stays so on a resume, but not one that was opened."""
+        """Return the network mode. A resume keeps a mode that was narrower than the profile's, but not a wider mode."""
         options, permission = self._options, self._permission
         if options.network not in (None, *NETWORKS):
             hint = f"choose from: {', '.join(NETWORKS)}"

@@ -36,7 +36,7 @@ class Grants(BaseModel):
     # The names of the variables. Their values are secret.
     variables: list[str] = []
     sockets: list[str] = []
-    # The names of those of the user's or the repository's MCP servers that it gets.
+    # The names of the user's or the repository's MCP servers that the worker gets.
     mcp: list[str] = []
 
 
@@ -66,7 +66,7 @@ class RolePolicy(BaseModel):
     nudges: dict[str, Nudge] = {}
     stall_seconds: float | None = None
     restart_backoff: float = 1
-    # The agent-fleet commands that it may use. None means all that its scope allows.
+    # The agent-fleet commands that the worker may use. None means all that its scope allows.
     commands: list[str] | None = None
     tool_aliases: list[str] = []
     memory: str | None = None
@@ -79,21 +79,21 @@ class Checkout(BaseModel):
     """Holds the facts about a private workspace that never change."""
 
     id: str
-    # The worker that owns it. Others, such as a reviewer, may work in it too.
+    # The worker that owns the workspace. Others, such as a reviewer, may work in it too.
     owner: str
     root: str
-    # The user's checkout that it was made from, and that checkout's git folder.
+    # The user's checkout that the workspace was made from, and that checkout's git folder.
     source: str
     repository: str
     branch: str
     base: str
     # The user's branch that the work is meant for.
     target: str | None
-    # The object folders that it borrows from.
+    # The user's git object folders that the clone reads.
     borrowed: list[str] = []
-    # The first of the ports that are set aside for it.
+    # The first of the ports that are set aside for the workspace.
     port: int = 0
-    # Whether it was made only for a landing's checks.
+    # Whether the workspace was made only to run checks in.
     is_scratch: bool = False
     # Whether its files are on another host. `root` is then only the path that they would have at home.
     is_remote: bool = False
@@ -170,7 +170,7 @@ class Launch(BaseModel):
     # Whether Landlock alone will do, on a host that has no user namespaces.
     may_fall_back: bool = False
     scope: str = "worker"
-    # Whether it has our tools and commands.
+    # Whether the worker has agent-fleet's tools and commands.
     has_tools: bool = False
     # The commands whose tools are listed in full, beside the core tools. None means all, as in release 0.1.0.
     listed_commands: list[str] | None = None
@@ -188,10 +188,10 @@ class Launch(BaseModel):
     # A digest that is the same for workers with the same keys or login.
     login_key: str = ""
     checkout: Checkout | None = None
-    # The job that spawned it, and that stops it.
+    # The job that spawned the worker, and that stops it.
     job: str | None = None
     tier: str | None = None
-    # Release 0.1.0 did not record these.
+    # The flags that the worker was given. Release 0.1.0 did not record them.
     choices: Choices | None = None
     # For a launch without a sandbox, this is the sandbox that the next resume goes back to.
     earlier_sandbox: EarlierSandbox | None = None

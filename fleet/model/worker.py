@@ -53,13 +53,13 @@ class Clock(BaseModel):
     """Holds the times of one run, on the monotonic clock."""
 
     started: float = 0
-    # The lease runs from here.
+    # When the worker was last active. Its lease counts from this time.
     active: float = 0
     offered: float = 0
     idle_since: float = 0
     paused_since: float | None = None
     held_since: float | None = None
-    # When it was last seen to have left processes running.
+    # When the worker's tool calls were last seen to have left processes running.
     leftovers_seen: float | None = None
     # How many seconds the spawn's earlier runs were awake.
     awake_before: float = 0
@@ -106,7 +106,7 @@ class Conversation(BaseModel):
     # The instructions under which the model last answered.
     instructions: str = ""
     usage: Usage = Usage()
-    # Its latest answer to a checkpoint request.
+    # The worker's latest answer to a request for a handoff.
     handoff: str | None = None
     copy_at_home: ConversationCopy = ConversationCopy()
 
@@ -133,7 +133,7 @@ class Worker(BaseModel):
     # Whether the run ends when the caller that made it goes away.
     tethered: bool = False
     has_run: bool = False
-    # The request of the person who holds it, and whether this run was begun for them, with no harness.
+    # The id of the request that holds the worker at a terminal, and whether this run has no harness for that reason.
     at_terminal: str | None = None
     has_no_harness: Annotated[bool, stored_as("is_bare")] = False
     # If this spawn only lets a person into an ended worker: the settings that are put back when it ends,
@@ -180,7 +180,7 @@ class Worker(BaseModel):
     denials: Annotated[list[SandboxDenial], stored_as("hindrances")] = []
     subscription: Subscription | None = None
     account: str = ""
-    # Who pays, unless the account is one of the subscription's.
+    # What pays for the model, unless `account` is one of the subscription's accounts.
     other_billing: Billing = "unknown"
     # The fingerprint of the access token that it was last given.
     token: str | None = None
@@ -195,9 +195,9 @@ class Worker(BaseModel):
     pending_grant: PendingGrant | None = None
     # The ports of its closed network that can be reached on the host's loopback.
     published_ports: list[int] = []
-    # What it is told with its next message or tool result.
+    # What the worker is told with its next message or tool result.
     notice: str = ""
-    # While it is stopping: the state that it will end in. Then and afterwards: why.
+    # The state in which a stopping worker will end, and the reason for its stop, which is kept afterwards.
     ending: State | None = None
     reason: Reason | None = None
     # The other host that has its conversation's folder, because its latest run was there.

@@ -20,7 +20,7 @@ def _tables_of_records(*names: str) -> str:
 
 
 # Released names stay. The table `letters` holds inbox items, and the column `shelf` holds a record's group key.
-# Append only: `user_version` counts those that have been applied.
+# Only append to this list, because `user_version` counts the migrations that have been applied.
 MIGRATIONS = [
     """
     CREATE TABLE workers (

@@ -25,7 +25,7 @@ from fleet.workers.core import Core
 
 
 class ActionExecutor:
-    """Does the part of each action that concerns the host or a shim, and leaves the records to `lifecycle`.
+    """Carries out the part of each action that concerns the host or a shim. `lifecycle` changes the records.
 
     Other tasks run whenever this awaits, so the record in an action may be stale, and is read again before a change.
     """

@@ -135,7 +135,7 @@ class FactGatherer:
         )
 
     def _alone_since(self, worker: Worker) -> float | None:
-        """Return when this daemon started, if a worker needs a caller and has none. A caller that leaves stops it."""
+        """Return when this daemon started, if a worker needs a caller and that caller has not reconnected."""
         needs_caller = worker.tethered or worker.at_terminal
         if not needs_caller or self._core.callers.is_present(worker.spawn_id):
             return None

@@ -38,7 +38,7 @@ class SpawnRequest(NamedTuple):
 
     # The caller chooses this, so that a request repeated after a crash finds its own worker. It is also the task's id.
     spawn_id: str
-    # None has an id made up.
+    # With None, a random id is chosen.
     worker_id: str | None
     task: str | None
     options: SpawnOptions
