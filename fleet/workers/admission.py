@@ -28,6 +28,7 @@ from fleet.paths import user_home
 from fleet.routing.options import SpawnOptions
 from fleet.workers import authorization, budgets, delegation, grant_notices, host_rights, role_memory, spawn_files
 from fleet.workers.core import Core
+from fleet.workers.placement_checks import check_may_move_workspace
 from fleet.workers.records import Records
 
 _MOST_NAMED_WRITERS = 5
@@ -210,6 +211,8 @@ def _commit(core: Core, spawn: SpawnRequest, planned: LaunchPlan, files: spawn_f
     task, task_warnings = _choose_task(records, spawn, earlier)
     _check_can_start(records, spawn, launch, task)
     worker_id = spawn.worker_id or new_id(records, launch.harness)
+    if not launch.is_utility:
+        check_may_move_workspace(records.store, core.hosts.all(), worker_id, launch)
     _apply_callers_limits(records, spawn, launch)
     if planned.role.include_caco_instructions is not False:
         launch.brief = _system_prompt(spawn, planned, worker_id)
@@ -300,7 +303,9 @@ def _check_workspace_matches_placement(launch: Launch) -> None:
         raise FleetError(ErrorCode.USAGE, problem, f"use --host home, {start_anew}")
     if launch.checkout and is_remote and not launch.placement:
         problem = f"cannot run at home in the workspace of {launch.checkout.owner}: that was made for other hosts"
-        raise FleetError(ErrorCode.USAGE, problem, f"leave --host out, {start_anew}")
+        landing = f"agent_fleet land {launch.checkout.owner} --mode artifact_only"
+        hint = f"leave --host out. To go on at home, run `{landing}`, and start a new worker with its branch as --base"
+        raise FleetError(ErrorCode.USAGE, problem, hint)
 
 
 def _apply_callers_limits(records: Records, spawn: SpawnRequest, launch: Launch) -> None:
