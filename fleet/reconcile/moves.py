@@ -37,6 +37,8 @@ class WorkspaceFacts(NamedTuple):
     in_a_turn: Sequence[str] = ()
     # Whether an active job, such as a pipeline run, needs the workspace.
     has_job: bool = False
+    # The work there that the home cannot save, such as a stash or another branch.
+    aside: Sequence[str] = ()
 
 
 class Stay(NamedTuple):
@@ -76,7 +78,18 @@ def decide(workspace: WorkspaceFacts, source: HostFacts, hosts: Sequence[HostFac
     if not source.is_draining:
         return Stay(f"{source.name} is not drained")
     obstacle = _lacks_destination(live, source, hosts) or _until_runs_have_ended(workspace)
+    if workspace.aside and not isinstance(obstacle, Stay | Wait):
+        return _for_work_aside(workspace.aside)
     return obstacle or Move(f"{source.name} was drained", saves_first=True)
+
+
+def _for_work_aside(aside: Sequence[str]) -> Stay:
+    """Return why a drain leaves a workspace whose move would delete work, and what the user can do about that."""
+    hint = (
+        "have the worker merge or delete that work, after `agent_fleet host resume` if it is not running. "
+        "To move it without that work: agent_fleet stop ID && agent_fleet spawn --id ID --host OTHER"
+    )
+    return Stay(f"a move would lose {', '.join(aside)}", hint)
 
 
 def is_lost(seconds_unreachable: float, config: Config) -> bool:

@@ -10,6 +10,7 @@ import signal
 
 from fleet.config.keys import Config
 from fleet.errors import ErrorCode
+from fleet.model.states import State
 from fleet.model.unit import Exit
 from fleet.model.worker import Clock, Worker
 
@@ -45,6 +46,8 @@ def give_up_at(worker: Worker, *, last_renewal: float, unreachable_since: float)
     """Return when the home gives up the run of a worker whose host stays unreachable."""
     if worker.launch.is_utility:  # It holds no conversation, and a command or a job is waiting for it.
         return unreachable_since + GRACE_SECONDS
+    if may_move(worker) and worker.state is State.STARTING and worker.watchdog_seconds is None:
+        return unreachable_since + GRACE_SECONDS  # A run gets its watchdog before its unit, so nothing has started.
     return certainly_ended_at(worker, last_renewal)
 
 

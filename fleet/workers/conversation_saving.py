@@ -52,9 +52,19 @@ def save_soon(core: Core, worker: Worker) -> None:
 async def save_missed_turns(core: Core, connection: HostConnection) -> None:
     """Save each conversation on a host whose latest turn was not saved before the last link or daemon ended."""
     for worker in core.records.store.newest_workers():
-        copy = worker.conversation.copy_at_home
-        if copy.host == connection.host.name and copy.saved_turns < copy.turns:
+        if worker.conversation.copy_at_home.host == connection.host.name and _lacks_files(worker):
             save_soon(core, worker)
+
+
+async def save_all_on(core: Core, host: str) -> dict[str, str]:
+    """Save what the home lacks of the conversations on a host, and return each remaining problem by worker id."""
+    problems = {}
+    for worker in list(core.records.store.newest_workers()):
+        is_being_saved = worker.conversation.id in _waiting or worker.conversation.id in _locks
+        is_due = worker.conversation.copy_at_home.host == host and (is_being_saved or _lacks_files(worker))
+        if is_due and not worker.launch.is_utility and (left_out := await save(core, worker)):
+            problems[worker.id] = left_out[0]
+    return problems
 
 
 async def save(core: Core, worker: Worker) -> list[str]:
@@ -87,15 +97,19 @@ async def bring_to_host(core: Core, worker: Worker) -> None:
         worker = records.workers.current(worker)
         if worker.runs_on != host:
             return
+        is_only_copy = _lacks_files(worker)
         with records.workers.changing(worker):
             worker.conversation.copy_at_home.host = host
+            if earlier_host and is_only_copy:
+                kept = f"what the home could not save stays in its folder on {earlier_host}, until it returns there"
+                records.history.warn(worker, f"{kept} or is forgotten")
             if worker.conversation.has_history:
                 if earlier_host:  # Otherwise the worker was told when it left that host.
                     is_saved = core.hosts.is_reachable(earlier_host)
                     worker.add_notice(moves.notice(f"you no longer run on {earlier_host}", is_saved=is_saved))
                 worker.add_notice(f"Your folder is now {connection.to_host(worker.launch.cwd)}.")
                 _retell_what_is_missing(core, worker, has_session=has_session)
-    if earlier_host:
+    if earlier_host and not is_only_copy:
         delete_on_host(core, worker, earlier_host)
 
 
@@ -103,6 +117,12 @@ def delete_on_host(core: Core, worker: Worker, host: str) -> None:
     """Delete the folder that a conversation has left on a host. On an unreachable host, a later cleanup does that."""
     if core.hosts.is_reachable(host):
         core.hosts.connection(host).notify(ConversationCalls.delete, worker)
+
+
+def _lacks_files(worker: Worker) -> bool:
+    """Return whether the home's copy lacks a turn of a conversation, or the last save has left some file out."""
+    copy = worker.conversation.copy_at_home
+    return copy.saved_turns < copy.turns or any(each.startswith(_NOT_SAVED) for each in worker.warnings)
 
 
 def _lock(worker: Worker) -> asyncio.Lock:

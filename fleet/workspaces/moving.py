@@ -16,6 +16,7 @@ from typing import NoReturn
 from fleet.background import in_the_background
 from fleet.errors import ErrorCode, FleetError
 from fleet.hosts import registry
+from fleet.model.job import Job
 from fleet.model.reason import Reason
 from fleet.model.states import ENDED, OPEN, READY, Delivery, State
 from fleet.model.worker import Worker
@@ -26,7 +27,7 @@ from fleet.supervisor.watchdog import seconds_away
 from fleet.workers import conversation_saving, lifecycle, run_ending
 from fleet.workers.changes import HOSTS, JOURNAL, WORKSPACES
 from fleet.workers.core import Core
-from fleet.workspaces import remote_runs, restore
+from fleet.workspaces import remote_runs, restore, sandboxed
 from fleet.workspaces.remote import filling
 
 # A host becomes lost, and a utility sandbox ends, without any event that would tell us.
@@ -92,7 +93,10 @@ async def move(core: Core, workspace_id: str, host: str) -> None:
             _leave_unsaved(core, workspace_id, host, why=decision.why)
             return
         await _save_conversations(core, workspace_id)
-        if _decide(core, workspace_id, host) != decision:  # The host may have been resumed meanwhile.
+        if store.workspaces[workspace_id].host == host:
+            await sandboxed.snapshot_under_lock(core, workspace_id, core.config_cache.env, may_reuse=True)
+        # The host may have been resumed meanwhile, or the snapshot may have found work that a move would lose.
+        if _decide(core, workspace_id, host) != decision:
             return
         if store.workspaces[workspace_id].host == host:
             await remote_runs.leave_host(core, workspace_id, core.config_cache.env, why=decision.why)
@@ -199,9 +203,17 @@ def _decide(core: Core, workspace_id: str, host: str) -> Decision | None:
     facts = WorkspaceFacts(
         workers=list(workers.values()),
         in_a_turn=[worker.id for worker in workers.values() if _is_in_a_turn(core, worker)],
-        has_job=any(job.state == "active" and job.params.get("workspace") == workspace_id for job in store.jobs.open()),
+        has_job=any(_needs_it_moved(job, workspace) for job in store.jobs.open()),
+        aside=workspace.work.aside if workspace.work and workspace.host and not workspace.has_stale_snapshot else (),
     )
     return moves.decide(facts, _host_facts(core, host), [_host_facts(core, name) for name in core.hosts.all()])
+
+
+def _needs_it_moved(job: Job, workspace: Workspace) -> bool:
+    """Return whether a job is better served by the home's copy of a workspace than by waiting for a lost host."""
+    # Nothing would do the lost work again for a landing that is no part of a pipeline.
+    needs_files_on_host = job.kind == "landing" and not job.parent and workspace.has_unsaved_work
+    return job.state == "active" and job.params.get("workspace") == workspace.id and not needs_files_on_host
 
 
 def _is_in_a_turn(core: Core, worker: Worker) -> bool:

@@ -39,6 +39,11 @@ def test_a_drain_waits_for_a_worker_that_a_caller_holds(fields):
     assert isinstance(decision(DRAINED, worker(State.IDLE, **fields)), Wait)
 
 
+@pytest.mark.parametrize("state", [State.IDLE, State.STOPPED])
+def test_a_drain_leaves_a_workspace_whose_move_would_lose_work(state):
+    assert decision(DRAINED, worker(state), aside=["a stash"]).why == "a move would lose a stash"
+
+
 def test_a_pinned_worker_keeps_its_workspace_on_a_drained_host_until_it_has_ended():
     stay = decision(DRAINED, worker(State.IDLE), worker(State.HIBERNATED, "pinned", host="old"))
     assert stay.why == "pinned was started with --host old" and "--host auto" in stay.hint

@@ -33,6 +33,12 @@ def test_a_worker_without_restart_is_never_given_up_but_a_utility_sandbox_soon_i
     assert watchdog.give_up_at(remote(is_utility=True), last_renewal=0, unreachable_since=100) == 105
 
 
+@pytest.mark.parametrize(("restart", "at"), [("failure", 105), ("never", math.inf)])
+def test_a_worker_with_restart_leaves_a_host_that_drops_before_its_run_has_a_watchdog(restart, at):
+    worker = remote(State.STARTING, restart=restart).model_copy(update={"watchdog_seconds": None})
+    assert watchdog.give_up_at(worker, last_renewal=0, unreachable_since=100) == at
+
+
 @pytest.mark.parametrize(
     ("unit_exit", "code"),
     [
