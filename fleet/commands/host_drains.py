@@ -21,7 +21,7 @@ async def drain(
     """Start no new runs on a host, and move its workers to other hosts between their turns.
 
     The command waits until each workspace has left, and fails with the reasons if some have to stay. It is safe to
-    repeat. Ignored files, stashes, other branches and background processes do not move.
+    repeat. Ignored files and background processes do not move, and a workspace with a stash or another branch stays.
     """
     return await call.services.host_drains.drain(call.request, name, timeout=timeout)
 
