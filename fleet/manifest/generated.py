@@ -1286,7 +1286,7 @@ ALL_COMMANDS = (
         parameters=(
         )),
     Command('host drain', 'host', 'fleet.commands.host_drains', served='people',
-        description='Start no new runs on a host, and move its workers to other hosts between their turns.\n\nThe command waits until each workspace has left, and fails with the reasons if some have to stay. It is safe to\nrepeat. Ignored files, stashes, other branches and background processes do not move.',
+        description='Start no new runs on a host, and move its workers to other hosts between their turns.\n\nThe command waits until each workspace has left, and fails with the reasons if some have to stay. It is safe to\nrepeat. Ignored files and background processes do not move, and a workspace with a stash or another branch stays.',
         result={'host': 'string', 'moved': 'array', 'staying': 'array'},
         parameters=(
             Parameter('name', str, REQUIRED, True, Arg('The name of the host.')),
