@@ -29,6 +29,8 @@ def status(document: Json, *, verbose: bool = False) -> str:
         **_work(worker),
         **_launch(worker, verbose=verbose),
     }
+    if worker.get("placement") and not worker["host"]:  # These would be paths and names at home, which are never used.
+        shown |= {"workspace": ["on no host just now"], "artifacts": [], "cache": [], "unit": []}
     heading = f"{worker['id']}: {state_with_marks(worker)}, started {age(worker)} ago"
     return "\n".join([heading, *fields(shown)])
 

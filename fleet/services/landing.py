@@ -13,6 +13,7 @@ from fleet.services import landing_progress, pull_request_progress
 from fleet.services.access import Access
 from fleet.services.inputs import check_command
 from fleet.services.request import RequestContext, check_timeout
+from fleet.services.unreachable import UnreachableHosts
 from fleet.teams import board
 from fleet.workers import grant_requests, hidden_paths
 from fleet.workers.core import Core
@@ -120,6 +121,8 @@ class LandingService:
 
     def _check_is_at_rest(self, worker: Worker) -> None:
         if worker.ended_at is None and not self._core.records.workers.is_at_rest(worker):
+            if error := UnreachableHosts(self._core).error(worker, f"cannot land {worker.id}: its turn has not ended"):
+                raise error
             hint = f"wait for its turn to end first: agent_fleet wait {worker.id}"
             if worker.question:
                 hint = f"{grant_requests.how_to_answer(worker)}, and let its turn end"

@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 from fleet.config.keys import Project
+from fleet.config.values import host_and_port
 from fleet.credentials import environment
 from fleet.entry_points import Script
 from fleet.errors import ErrorCode, FleetError
@@ -21,6 +22,7 @@ from fleet.model.worker import Worker
 from fleet.model.workspace import Check, Workspace
 from fleet.roles.model import Role
 from fleet.routing.options import SpawnOptions
+from fleet.sandbox.network import is_loopback
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.settings.harnesses import NO_HARNESS
 from fleet.workers import utility_sandbox
@@ -54,7 +56,7 @@ async def sandbox(
         role = Role(env=saved_role.env, shell_rc=saved_role.shell_rc, hooks=hooks)
         grants = grants_of(core, like)
         if not _has_paths_on(like, host):
-            grants = grants.model_copy(update={"read": [], "write": [], "sockets": []})
+            grants = for_another_machine(grants)
     options = SpawnOptions(
         harness=NO_HARNESS.name,
         permission_profile=profile,
@@ -74,6 +76,12 @@ def _has_paths_on(worker: Worker, host: str | None) -> bool:
     if placement is None or host is None:
         return placement is None and host is None
     return placement.host in (None, host)
+
+
+def for_another_machine(grants: Project) -> Project:
+    """Return grants without the paths, sockets and loopback ports, which mean other things on another machine."""
+    hosts = [host for host in grants.allow_hosts if not is_loopback(host_and_port(host)[0])]
+    return grants.model_copy(update={"read": [], "write": [], "sockets": [], "allow_hosts": hosts})
 
 
 def grants_of(core: Core, worker: Worker) -> Project:

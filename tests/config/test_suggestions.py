@@ -15,7 +15,7 @@ from fleet.teams import pipelines
         ("projects: {/shop: {integration: {worktree: true}}}", "projects./shop.worktree"),
         ("projects: {/shop: {allow: [large]}}", "projects./shop.integration.allow or allowHosts"),
         ("projects: {worktree: true}", "projects.PATH.worktree"),
-        ("checks: [make]", "projects.PATH.integration.checks"),
+        ("checks: [make]", "hosts.checks or projects.PATH.integration.checks"),
         ("limits: {memory: 1G}", "limits.worker.memory or limits.fleet.memory"),
         ("permissionProfiles: {mine: {memory: 1G}}", "permissionProfiles.mine.limits.memory"),
         ("roles: {model: large}", "roles.NAME.model"),

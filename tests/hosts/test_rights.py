@@ -16,6 +16,7 @@ from fleet.model.workspace import Workspace
 from fleet.sandbox import remote_grants
 from fleet.sandbox.grants import GrantRequest
 from fleet.settings.load import load
+from fleet.workspaces import sandboxed
 from tests.support.records import LAUNCH
 from tests.support.roles import give
 from tests.support.steps import configure
@@ -205,3 +206,10 @@ def test_a_remote_controller_cannot_have_a_landing_run_its_command_at_home(fleet
     fleet.ok("spawn", "--id=child", "--worktree", worker="boss")
     error = fleet.fails("land", "child", "--check=id", worker="boss")["error"]
     assert (error["code"], "--check" in error["message"]) == ("forbidden", True)
+
+
+def test_a_check_on_another_machine_gets_no_path_or_loopback_port_of_the_worker_s():
+    hosts = ["localhost:5432", "127.0.0.1:80", "[::1]:80", "example.com", "example.com:8080"]
+    granted = Project.model_construct(read=["/data"], sockets=["/run/db"], allow_hosts=hosts, env=["A=1"])
+    kept = sandboxed.for_another_machine(granted)
+    assert (kept.read, kept.sockets, kept.allow_hosts, kept.env) == ([], [], hosts[3:], ["A=1"])

@@ -31,7 +31,7 @@ def test_each_call_and_signal_has_the_signature_that_systemd_declares():
     source = Path(manager.__file__).read_text()
     calls = dict(re.findall(r'_call(?:_allowing)?\((?:[^"]*, )?"(\w+)"(?:, "([a-z()]+)")?', source))
     calls["StartTransientUnit"] = re.search(r'arguments = \("([a-z()]+)"', source)[1]
-    assert len(calls) == 10
+    assert len(calls) == 11
     for name, signature in calls.items():
         assert "".join(arg.get("type") for arg in methods[name] if arg.get("direction") == "in") == signature, name
     assert [methods["JobRemoved"][2].get("type"), methods["UnitRemoved"][0].get("type")] == ["s", "s"]
