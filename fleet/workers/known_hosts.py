@@ -14,7 +14,9 @@ def update(records: Records, paths: FleetPaths, hosts: Hosts) -> None:
     before, now = records.store.hosts, {}
     for name, host in hosts.all().items():
         state, translation = hosts.state(name), Translation(paths, host.layout)
-        since = state.since if state.problem and not state.is_connecting else None
+        # A reload begins a new attempt to connect, during which a host that was unreachable must still be shown so.
+        was_unreachable = name in before and before[name].unreachable_since is not None
+        since = state.since if state.problem and (was_unreachable or not state.is_connecting) else None
         now[name] = KnownHost(translation.to_host, translation.unit_on_host, since)
     records.store.hosts = now
     changed = {name for name in now.keys() & before if now[name].unreachable_since != before[name].unreachable_since}
