@@ -24,7 +24,7 @@ def _added(document: Json) -> str:
     name = document["name"]
     offer = f"{_memory(document['memoryMb'])} of memory for workers of {', '.join(document['harnesses'])}"
     if document["labels"]:
-        offer += f", and the labels {', '.join(document['labels'])}"
+        offer += f", and the {'label' if len(document['labels']) == 1 else 'labels'} {', '.join(document['labels'])}"
     if document["executed"]:
         return "\n".join([*lines, "", f"{name} is ready, with {offer}.", f"Try it: agent_fleet run --host {name} TASK"])
     lines += ["", f"{name} would have {offer}. The command would:"]
@@ -46,6 +46,12 @@ def _reason(name: str, reason: Json) -> str:
     return f"{message}\n  hint: {reason['hint']}" if reason["hint"] else message
 
 
+def _listed_problem(host: Json) -> str:
+    """Return a host's problem, without the usual advice to run `host list`, which the reader has just done."""
+    hint = (host["problem"]["hint"] or "").removesuffix("; `agent_fleet host list` shows each host's state")
+    return _reason(host["name"], {**host["problem"], "hint": hint})
+
+
 def _listed(document: Json) -> str:
     if not document["hosts"]:
         return "no other hosts; add one with: agent_fleet host add NAME SSH-TARGET"
@@ -54,7 +60,7 @@ def _listed(document: Json) -> str:
         memory = f"{_memory(host['reservedMb'])} of {_memory(host['memoryMb'])}"
         lists = [cell(host[key]) for key in ("workers", "labels", "harnesses")]
         rows.append([host["name"], _state(host), clock(host["since"]), memory, *lists, host["build"]])
-    problems = [_reason(host["name"], host["problem"]) for host in document["hosts"] if host["problem"]]
+    problems = [_listed_problem(host) for host in document["hosts"] if host["problem"]]
     return "\n\n".join([table(rows, optional=["BUILD", "HARNESSES"]), *problems])
 
 

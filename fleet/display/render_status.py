@@ -41,7 +41,7 @@ def _host(worker: Json) -> list[str]:
         return []
     if since := worker["unreachableSince"]:
         return [f"{worker['host']}, unreachable since {clock(since)}; this is the worker's last known state"]
-    return [worker["host"] or "none yet"]
+    return [worker["host"] or ("none yet" if worker["state"] in ("queued", "starting") else "none now")]
 
 
 def _conversation(worker: Json, *, verbose: bool) -> dict[str, list[str]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from fleet.config.keys import Config
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import ANY_HOST, HOME, Checkout, Placement
@@ -25,6 +27,28 @@ def choose(
     if checkout:
         return Placement() if checkout.is_remote else None
     return None if options.is_utility else _named(config.hosts.default, [])
+
+
+def refuse_if_host_is_gone(
+    placement: Placement, hosts: Collection[str], options: SpawnOptions, checkout: Checkout | None
+) -> None:
+    """Refuse a spawn in a remote workspace if it has no flag about hosts, and its earlier host has been removed."""
+    exists = placement.host in hosts if placement.host else bool(hosts)
+    if exists or checkout is None or options.host or options.host_labels:
+        return
+    if hosts:
+        problem = f"the workspace of {checkout.owner} was used with --host {placement.host}, which has been removed"
+        hint = f"resume its worker on another host: agent_fleet spawn --id {checkout.owner} --host auto"
+    else:
+        problem = f"the workspace of {checkout.owner} was made for other hosts, but this fleet has none now"
+        hint = f"add one with `agent_fleet host add NAME SSH-TARGET`, or {how_to_continue_at_home(checkout)}"
+    raise FleetError(ErrorCode.NO_HOST, problem, hint)
+
+
+def how_to_continue_at_home(checkout: Checkout) -> str:
+    """Return the advice for somebody who wants the work of a remote workspace to go on at home."""
+    land = f"agent_fleet land {checkout.owner} --mode artifact_only"
+    return f"make a branch of its work with `{land}`, and start a new worker with --host home --base BRANCH"
 
 
 def _named(host: str, labels: list[str]) -> Placement | None:
