@@ -16,9 +16,11 @@ from fleet.results.base import timestamp
 from fleet.results.hosts import DaemonBuildResult, HostListResult, HostReleaseResult, HostView
 from fleet.results.views import ReasonView
 from fleet.services.request import RequestContext
+from fleet.workers import conversation_saving
 from fleet.workers.changes import HOSTS
 from fleet.workers.core import Core
-from fleet.workspaces.moving import give_up_host, host_of
+from fleet.workspaces import snapshots
+from fleet.workspaces.moving import give_up_host, host_of, workspaces_on
 
 _LINK_SECONDS = 60
 # A new daemon has this long for its first attempt to connect, so that a list does not call every host unreachable.
@@ -89,6 +91,9 @@ class HostService:
             self._refuse_if_in_use(name)
         if dry_run:
             return HostReleaseResult(given_up=[])
+        if not force and name in self._hosts.all():
+            await self._check_home_has_everything(name)
+            self._refuse_if_in_use(name)
         paths = self._core.paths
         # Nothing is awaited since the check, so no worker has been placed on the host in between.
         if name in registry.read_all(paths):
@@ -141,6 +146,22 @@ class HostService:
     def _workers_on(self, name: str) -> list[Worker]:
         """Return the live workers that run on a host, and those that rest there between runs."""
         return [worker for worker in self._store.live_workers() if host_of(self._core, worker) == name]
+
+    async def _check_home_has_everything(self, name: str) -> None:
+        """Read a host's workspaces again, since a person may have worked there, and refuse if a file is only there."""
+        core = self._core
+        give_up = f"to keep only what the home has saved: agent_fleet host remove {name} --force"
+        await core.records.changes.until([HOSTS], lambda: not self._hosts.state(name).is_connecting or None)
+        for workspace in workspaces_on(core, name):
+            try:
+                await snapshots.snapshot(core, workspace.id, core.config_cache.env)
+            except FleetError as error:
+                error.add_hint(give_up)
+                raise
+        if problems := await conversation_saving.save_all_on(core, name):
+            listed = "".join(f"\n  {worker_id}: {problem}" for worker_id, problem in problems.items())
+            hint = f"raise hosts.maxSavedMegabytes, or forget those workers. Or, {give_up}"
+            raise FleetError(ErrorCode.UNLANDED_WORK, f"{name} has files that the home lacks:{listed}", hint)
 
     def _refuse_if_in_use(self, name: str) -> None:
         on_host = self._workers_on(name)
