@@ -27,7 +27,7 @@ from fleet.supervisor.watchdog import seconds_away
 from fleet.workers import conversation_saving, lifecycle, run_ending
 from fleet.workers.changes import HOSTS, JOURNAL, WORKSPACES
 from fleet.workers.core import Core
-from fleet.workspaces import remote_runs, restore, sandboxed
+from fleet.workspaces import remote_runs, restore, snapshots
 from fleet.workspaces.remote import filling
 
 # A host becomes lost, and a utility sandbox ends, without any event that would tell us.
@@ -94,7 +94,7 @@ async def move(core: Core, workspace_id: str, host: str) -> None:
             return
         await _save_conversations(core, workspace_id)
         if store.workspaces[workspace_id].host == host:
-            await sandboxed.snapshot_under_lock(core, workspace_id, core.config_cache.env, may_reuse=True)
+            await snapshots.snapshot_under_lock(core, workspace_id, core.config_cache.env, may_reuse=True)
         # The host may have been resumed meanwhile, or the snapshot may have found work that a move would lose.
         if _decide(core, workspace_id, host) != decision:
             return
