@@ -48,7 +48,7 @@ async def move_forever(core: Core) -> NoReturn:
         try:
             async with room_by_host.setdefault(host, asyncio.Semaphore(_MOVES_AT_ONCE)):
                 await move(core, workspace_id, host)
-        except (FleetError, OSError, sqlite3.Error) as error:
+        except Exception as error:  # Even after a bug, the user is told, and the next attempt must wait.
             _report_failure(core, workspace_id, host, error)
             await asyncio.sleep(_RETRY_SECONDS)
         finally:
