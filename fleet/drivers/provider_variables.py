@@ -184,4 +184,4 @@ def _is_users_choice(setup: WorkerSetup, provider: str, settings: ProviderSettin
             return False
     elif provider in (settings.default, *settings.configured, *settings.also_used, *settings.likely):
         return True
-    return not (setup.is_delegated or known_providers()[provider].get("mustBeNamed"))
+    return not (setup.is_delegated or known_providers().get(provider, {}).get("mustBeNamed"))

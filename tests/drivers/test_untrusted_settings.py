@@ -1,11 +1,13 @@
 """Nothing that a worker or a cloned repository can write widens a sandbox, or drops a guard of the user's."""
 
 import json
+import os
 import re
 
 import pytest
 import yaml
 
+from fleet.drivers.outside_commands import editable_file_of
 from fleet.shim.write_files import write_files
 from tests.support.apis import Call
 from tests.support.dotfiles import GUARD, hook_settings, install_server, link, outputs
@@ -227,3 +229,34 @@ def test_a_server_starts_from_a_shell_command_or_a_wrapper_whose_token_is_redact
     result = user.ok("run", "--harness=claude", "--mcp=inline", "--mcp=wrapped", task)
     assert "tea None" in model.requests[-1].text and "cake opensesame99" in model.requests[-1].text
     assert "cake" in result["reply"] and "opensesame99" not in result["reply"] and result["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("harness", "name", "settings"),
+    [
+        ("pi", "models.json", {"providers": {"mine": {"baseUrl": "https://mine.test/v1", "apiKey": "$MY_TOKEN"}}}),
+        ("opencode", "opencode.json", {"provider": {"mine": {"options": {"baseURL": "https://mine.test/v1"}}}}),
+    ],
+)
+def test_the_model_may_name_a_custom_provider_from_settings_that_the_worker_can_edit(home, harness, name, settings):
+    link(home, f"own/{name}", home.write(f"app/{name}", settings))
+    setup = home.configure(harness, model="mine/small")
+    assert [endpoint.url for endpoint in setup.endpoints] == ["https://mine.test/v1"]
+    assert not has_secret(setup)
+
+
+def test_a_login_command_is_editable_if_its_script_uses_a_file_of_the_project(home):
+    setup = home.configure("none")
+    script = home.write("bin/login", f"#!/bin/sh\n. {home.home}/app/settings.sh\n")
+    script.chmod(0o700)
+    assert editable_file_of(setup, f"{script} --json") == home.home / "app/settings.sh"
+
+
+def test_a_key_command_may_name_a_stream_that_is_a_pipe(home):
+    reading_end, writing_end = os.pipe()
+    with open(reading_end), open(writing_end, "w"):
+        script = home.write("bin/key", f"#!/bin/sh\necho {SECRET} || echo failed >/dev/fd/{writing_end}\n")
+        script.chmod(0o700)
+        setup = home.configure("claude", files={"settings.json": {"apiKeyHelper": str(script)}})
+        assert editable_file_of(setup, str(script)) is None
+    assert SECRET in setup.secrets and not setup.warnings
