@@ -34,8 +34,6 @@ class NamedPath(NamedTuple):
     path: Path
     # Where the word is in the command, or None if it is inside another word, as in `sh -c '...'`.
     span: tuple[int, int] | None
-    # Whether the command runs the path, as opposed to passing it to a program.
-    is_program: bool
 
 
 def named_paths(command: str, variables: Mapping[str, str], cwd: Path) -> Iterator[NamedPath]:
@@ -56,7 +54,7 @@ def named_paths(command: str, variables: Mapping[str, str], cwd: Path) -> Iterat
                 yield from (each._replace(span=None) for each in named_paths(word, variables, cwd))
             elif not (is_text or is_pattern or previous.startswith(">")) and ("/" in word or not is_program):
                 path = Path(os.path.normpath(cwd / _with_home(word.removeprefix(prefix), variables)))
-                yield NamedPath(path, None if prefix else token.span(), is_program)
+                yield NamedPath(path, None if prefix else token.span())
             previous = word
         elif token["output"]:
             previous = ">"

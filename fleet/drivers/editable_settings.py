@@ -76,9 +76,7 @@ def may_run_outside(setup: WorkerSetup, origin: Path) -> bool:
 
 def warn_of_key_command_inside(setup: WorkerSetup, editable: Path) -> None:
     """Warn that a key command runs inside the sandbox, because a worker can change a file that the command needs."""
-    warning = (
+    setup.warn_once(
         f"the key command runs inside the sandbox, because workers here can edit {editable}: "
         "add --read or --env for what it needs"
     )
-    if warning not in setup.warnings:
-        setup.warnings.append(warning)

@@ -36,7 +36,8 @@ def access(setup: WorkerSetup, env: Mapping[str, str], *, needs_login: bool) -> 
     file = setup.path(env.get(_FILE_VARIABLE) or str(folder / "application_default_credentials.json"), setup.home)
     projects = [str(env[name]) for name in env if _PROJECT_VARIABLE.fullmatch(name) and env[name]]
     locations = [str(env[name]) for name in env if _LOCATION_VARIABLE.fullmatch(name)]
-    found = CloudAccess(urls=[_url_of(each) for each in locations if re.fullmatch(r"[a-z0-9-]+", each)])
+    hosts = [vertex_host(each) for each in locations if re.fullmatch(r"[a-z0-9-]+", each)]
+    found = CloudAccess(urls=[f"https://{host}" for host in hosts])
     if needs_login:
         stored = _checked_login(setup, file, folder)
         projects = projects or _own_project(env, folder, stored)
@@ -89,10 +90,11 @@ def _own_project(env: Mapping[str, str], folder: Path, stored: Json) -> list[str
     return [str(each) for each in named if each][:1]
 
 
-def _url_of(location: str) -> str:
+def vertex_host(location: str) -> str:
+    """Return the host that serves Vertex in a region, a multi-region or the location `global`."""
     if location in ("eu", "us"):
-        return f"https://aiplatform.{location}.rep.googleapis.com"
-    return "https://" + f"{location}-aiplatform.googleapis.com".removeprefix("global-")
+        return f"aiplatform.{location}.rep.googleapis.com"
+    return f"{location}-aiplatform.googleapis.com".removeprefix("global-")
 
 
 def _write_made_up_login(setup: WorkerSetup) -> Path:

@@ -246,9 +246,7 @@ class GuardNeeds:
             setup.leave_behind(f"the right to write {named.path}, so a hook writes a private copy that is then deleted")
 
     def _warn(self, why: str, fix: str) -> None:
-        warning = f"{self._guard} may not hold, because {why}: {fix}"
-        if warning not in self._setup.warnings:
-            self._setup.warnings.append(warning)
+        self._setup.warn_once(f"{self._guard} may not hold, because {why}: {fix}")
 
 
 def carry_script_needs(setup: WorkerSetup, script: Path, guard: str, *, origin: Path | None = None) -> list[Path]:

@@ -148,11 +148,10 @@ def _why_readable(
     if (provider.editable_file or provider.is_delegated_choice) and not (provider.shares_login and is_login):
         why = f"workers here can edit {provider.editable_file}"
         why = why if provider.editable_file else "your own settings do not name its provider"
-        warning = (
+        setup.warn_once(
             f"the worker does not get {name}, because the gateway cannot serve {provider.name} and {why}: "
             "hand the key over with --env"
         )
-        setup.warnings += [] if warning in setup.warnings else [warning]
         return None
     return _unserved(setup, provider, name)
 

@@ -23,9 +23,7 @@ def note_project_url(setup: WorkerSetup, file: Path, provider: Provider | None, 
     known = [*provider.urls, *provider.editable_urls] if provider else []
     if not setup.keys.is_gateway_on or not isinstance(url, str) or url in known:
         return
-    warning = (
+    setup.warn_once(
         f"{file} is part of the project, so calls to its URL {url} get none of your keys and are not metered: "
         "move the URL to your own settings, or hand the key over with --env"
     )
-    if warning not in setup.warnings:
-        setup.warnings.append(warning)

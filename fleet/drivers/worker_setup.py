@@ -200,7 +200,10 @@ class WorkerSetup:
 
     def lose_guard(self, guard: str, why: str) -> None:
         """Warn, at every spawn, that a deny rule or a hook of the user's does not hold in this worker."""
-        warning = f"{guard} does not hold in this worker: {why}"
+        self.warn_once(f"{guard} does not hold in this worker: {why}")
+
+    def warn_once(self, warning: str) -> None:
+        """Add a warning for the spawn, unless the same warning has been added already."""
         if warning not in self.warnings:
             self.warnings.append(warning)
 

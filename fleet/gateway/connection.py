@@ -177,7 +177,7 @@ class _Connection:
         try:
             server = http.Server(origin, run.host_filter, stream.stop, run.settings["trusted"])
         except http.Unreachable:
-            if not run.host_filter.is_worker_s_loopback(origin.host):
+            if not run.host_filter.is_shared_loopback(origin.host):
                 raise
             # A script that waits for its own server would take any reply, even a 502, for that server's.
             stream.reset()

@@ -22,6 +22,7 @@ from fleet.metering.ledger import LedgerFile, LedgerWriter
 from fleet.metering.prices import Catalogue
 from fleet.metering.replies import READERS, printable_name
 from fleet.paths import FleetPaths
+from fleet.proxy.targets import Origin
 from fleet.wire import Json
 
 _CHARS_PER_TOKEN = 4
@@ -150,8 +151,7 @@ class _MeteredCall:
         exact = reply.tokens if reply.is_complete else None
         if exact:
             self._meter.latest_tokens = exact
-        host = f"[{route['host']}]" if ":" in route["host"] else route["host"]
-        port = "" if route["port"] == {"http": 80, "https": 443}[route["scheme"]] else f":{route['port']}"
+        server = Origin(route["scheme"], route["host"], route["port"])
         requested_model = self._requested_model()
         # Bedrock's price depends on a prefix of the model's id, such as `global.`, which the reply leaves out.
         is_bedrock_id = route["host"].startswith("bedrock-runtime.") and not requested_model.startswith("arn:")
@@ -165,7 +165,7 @@ class _MeteredCall:
             "model": requested_model if is_bedrock_id else reply.model or requested_model,
             "requestedModel": requested_model,
             "provider": route["provider"],
-            "url": f"{route['scheme']}://{host}{port}{printable_name(self._path)}",
+            "url": server.url(printable_name(self._path)),
             "isLocal": route["isLocal"],
             "variant": reply.variant,
             "tokens": (exact or self._estimate())._asdict(),

@@ -77,7 +77,7 @@ class HostFilter:
         # Connect to the addresses that were checked, since a second lookup could give others.
         return _connect_to_any(map(str, admitted), port), None
 
-    def is_worker_s_loopback(self, host: str) -> bool:
+    def is_shared_loopback(self, host: str) -> bool:
         """Return whether a host is on the loopback that the worker shares with us, as it does in an open network."""
         with contextlib.suppress(ValueError):
             address = ipaddress.ip_address(host)

@@ -16,6 +16,10 @@ ALWAYS_HIDDEN = (Path("/home"), Path("/root"), Path("/run"))
 SCRATCH = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
 # Whoever can open one of these can read what the user types there.
 TERMINALS = Path("/dev/pts")
+# Each secret path is hidden to keep one of these promises.
+CREDENTIALS_PROMISE = "credentials are hidden"
+STATE_PROMISE = "the fleet's state is hidden"
+BUS_PROMISE = "the user's bus is out of reach"
 
 
 class Access(Enum):

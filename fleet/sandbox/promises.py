@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fleet.mountinfo import Location
-from fleet.sandbox.plan import SCRATCH, TERMINALS, Surroundings
+from fleet.sandbox.plan import BUS_PROMISE, CREDENTIALS_PROMISE, SCRATCH, STATE_PROMISE, TERMINALS, Surroundings
 from fleet.wire_types import Proof
 
 _ONLY_WORKSPACE = "nothing outside the workspace is writable"
-_BUS = "the user's bus is out of reach"
 
 
 def with_namespaces(
@@ -41,7 +40,7 @@ def with_namespaces(
         return by_any_mount(hidden(promise, paths), locations, shown_inside)
 
     identities = {**host.identities, **cleaned}
-    secret = {**host.secret, **dict.fromkeys(cleaned, "credentials are hidden")}
+    secret = {**host.secret, **dict.fromkeys(cleaned, CREDENTIALS_PROMISE)}
     visible = host.visible
     private = hidden("the home and temp folders are private", [*host.hidden, *SCRATCH])
     proofs = [
@@ -84,15 +83,15 @@ def with_landlock(host: Surroundings, cleaned: Iterable[Path]) -> list[Proof]:
     first_names = {Path(location.path) for location in host.hidden_locations}
     outside = [*(path for path in host.hidden if path in first_names), *SCRATCH[:2], *host.workspace.parents]
     outside = [path for path in outside if not any(map(path.is_relative_to, host.writable))]
-    credentials = [path for path in host.secret if host.secret[path] == "credentials are hidden"]
+    credentials = [path for path in host.secret if host.secret[path] == CREDENTIALS_PROMISE]
     state = [path for path in host.secret if path not in (*credentials, host.runtime)]
     proofs = [
         _proof(_ONLY_WORKSPACE, "read_only", filter(host.identities.get, outside)),
         *_workspace(host),
         _proof("the home and temp folders are private", "unlistable", host.hidden),
-        _proof("credentials are hidden", "unreadable", [*credentials, *cleaned]),
-        _proof("the fleet's state is hidden", "unreadable", state),
-        _proof(_BUS, "unreachable", [host.runtime / "bus", host.runtime / "systemd/private"]),
+        _proof(CREDENTIALS_PROMISE, "unreadable", [*credentials, *cleaned]),
+        _proof(STATE_PROMISE, "unreadable", state),
+        _proof(BUS_PROMISE, "unreachable", [host.runtime / "bus", host.runtime / "systemd/private"]),
         *_beyond_files([]),
     ]
     for proof in proofs[1:]:
@@ -118,7 +117,7 @@ def _workspace(host: Surroundings) -> list[Proof]:
 
 def _secrets(host: Surroundings) -> list[str]:
     """Return the promise for each group of secret paths."""
-    return list(dict.fromkeys(["credentials are hidden", *host.secret.values()]))
+    return list(dict.fromkeys([CREDENTIALS_PROMISE, *host.secret.values()]))
 
 
 def _beyond_files(networks: list[list[int]]) -> list[Proof]:

@@ -14,11 +14,18 @@ from fleet.mountinfo import MountTable
 from fleet.paths import PACKAGE, FleetPaths, account_home
 from fleet.sandbox import second_mounts, wsl
 from fleet.sandbox.git import find_repository
-from fleet.sandbox.plan import ALWAYS_HIDDEN, SCRATCH, TERMINALS, Surroundings
+from fleet.sandbox.plan import (
+    ALWAYS_HIDDEN,
+    BUS_PROMISE,
+    CREDENTIALS_PROMISE,
+    SCRATCH,
+    STATE_PROMISE,
+    TERMINALS,
+    Surroundings,
+)
 
 SHIM_PYTHON = Path(sys.executable).resolve()
 _KERNEL_TREES = (Path("/proc"), Path("/sys"), Path("/dev/pts"))
-_CREDENTIALS = "credentials are hidden"
 
 
 class Bounds(NamedTuple):
@@ -76,9 +83,9 @@ def survey(
     windows = wsl.find_folders(table)
     repository = find_repository(workspace, home) if borrowed is None else None
     secret = {
-        **dict.fromkeys(_existing(bounds.credentials), _CREDENTIALS),
-        **dict.fromkeys(_existing([paths.state, paths.config]), "the fleet's state is hidden"),
-        **dict.fromkeys(_existing([runtime]), "the user's bus is out of reach"),
+        **dict.fromkeys(_existing(bounds.credentials), CREDENTIALS_PROMISE),
+        **dict.fromkeys(_existing([paths.state, paths.config]), STATE_PROMISE),
+        **dict.fromkeys(_existing([runtime]), BUS_PROMISE),
     }
     hidden = _existing([*ALWAYS_HIDDEN, home, account_home(), *bounds.harnesses, *hidden])
     hidden += _existing([*windows.shared, *windows.windows_homes])
@@ -136,7 +143,7 @@ def _with_second_mounts(
     ]
     hidden = [*host.hidden, *drives, *second_mounts.paths_to_hide(table, hidden_locations, visible)]
 
-    secret = dict.fromkeys(second_mounts.other_names(table, cleaned), _CREDENTIALS)
+    secret = dict.fromkeys(second_mounts.other_names(table, cleaned), CREDENTIALS_PROMISE)
     secret_locations = {}
     for promise in dict.fromkeys(host.secret.values()):
         paths = [path for path in host.secret if host.secret[path] == promise]

@@ -110,12 +110,6 @@ class ConfigCache:
             return FleetError(ErrorCode.CONFIG, shrunk.description, hint)
         return self._error
 
-    async def until_readable(self) -> Config:
-        """Wait until the config has no fault, and return it."""
-        while self.fault:
-            await asyncio.sleep(_RETRY_SECONDS)
-        return self._config
-
     async def until_saved(self) -> list[str]:
         """Hold a new request for a few seconds while a settings file may be half saved, and return any warnings.
 

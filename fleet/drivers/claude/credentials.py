@@ -14,6 +14,7 @@ from fleet.config.syntax import parse_json
 from fleet.drivers import editable_settings
 from fleet.drivers.claude import clouds, login
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint, is_key
+from fleet.drivers.google_login import vertex_host
 from fleet.drivers.key_hiding import hide_variables, is_login_variable
 from fleet.drivers.key_store import Provider
 from fleet.drivers.project_credentials import note_project_key, note_project_url
@@ -114,15 +115,11 @@ def _source_of(name: str, settings: Json, settings_file: Path) -> CredentialSour
 
 def _endpoint(env: Mapping[str, str], credential: CredentialSource) -> ModelEndpoint:
     """Return the endpoint of the cloud that the variables select, or else Anthropic's own."""
-    vertex_region = env.get("CLOUD_ML_REGION", "global")
-    vertex_host = f"{vertex_region}-aiplatform.googleapis.com".removeprefix("global-")
-    if vertex_region in ("eu", "us"):
-        vertex_host = f"aiplatform.{vertex_region}.rep.googleapis.com"
     aws_region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or "us-east-1"
     # For each switch: the provider, its part in the name of the variable for a URL, and its usual host.
     clouds = {
         "BEDROCK": ("amazon-bedrock", "BEDROCK", f"bedrock-runtime.{aws_region}.amazonaws.com"),
-        "VERTEX": ("google-vertex", "VERTEX", vertex_host),
+        "VERTEX": ("google-vertex", "VERTEX", vertex_host(env.get("CLOUD_ML_REGION", "global"))),
         "FOUNDRY": ("azure", "FOUNDRY", f"{env.get('ANTHROPIC_FOUNDRY_RESOURCE')}.services.ai.azure.com"),
         "ANTHROPIC_AWS": ("anthropic", "AWS", f"aws-external-anthropic.{aws_region}.api.aws"),
         "MANTLE": ("amazon-bedrock", "BEDROCK_MANTLE", f"bedrock-mantle.{aws_region}.api.aws"),

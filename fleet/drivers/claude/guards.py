@@ -12,8 +12,6 @@ from fleet.drivers.project_folders import read_regular_file
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
-_SHARED = ".claude/settings.json"
-_LOCAL = ".claude/settings.local.json"
 # A worker refuses whatever would need a person's approval, so an `ask` rule is a guard too.
 _RULE_KINDS = ("deny", "ask")
 # These settings may hold or fetch secrets, so a private workspace gets them only through the project's `copy`.
@@ -54,9 +52,7 @@ def _carry_project_settings(setup: WorkerSetup, overrides: Json) -> dict[Path, J
     Return the contents of each of the project's settings files.
     """
     project = setup.project
-    # Claude Code reads local settings in its own folder, at the top of the checkout, and in the main worktree.
-    own_files = list(dict.fromkeys([setup.workspace / _SHARED, project.root / _LOCAL, setup.workspace / _LOCAL]))
-    in_main = [setup.main_checkout / _LOCAL] if setup.main_checkout else []
+    own_files, in_main = hooks.project_settings_files(setup)
     users_files = [project.for_user(file) for file in own_files] if project.is_private else []
     seen_hooks = []
     by_file = {}

@@ -79,6 +79,13 @@ def carry_hook(
     return hook
 
 
+def project_settings_files(setup: WorkerSetup) -> tuple[list[Path], list[Path]]:
+    """Return the project's settings files that Claude Code reads in the worker's checkout, and in the main worktree."""
+    # Claude Code reads local settings in its working folder, at the top of the checkout, and in the main worktree.
+    own_files = [setup.workspace / ".claude/settings.json", setup.project.root / _LOCAL, setup.workspace / _LOCAL]
+    return list(dict.fromkeys(own_files)), [setup.main_checkout / _LOCAL] if setup.main_checkout else []
+
+
 def _project_variables(setup: WorkerSetup) -> ProjectVariables:
     """Return the variables under `env` in the project's settings, for the worker's checkout and for the user's."""
 
@@ -90,10 +97,8 @@ def _project_variables(setup: WorkerSetup) -> ProjectVariables:
                 found |= {name: str(value) for name, value in env.items() if re.fullmatch(r"[A-Za-z_]\w*", name)}
         return found
 
-    project = setup.project
-    own_files = [setup.workspace / ".claude/settings.json", project.root / _LOCAL, setup.workspace / _LOCAL]
-    in_main = [setup.main_checkout / _LOCAL] if setup.main_checkout else []
-    workers, users = read(own_files), read([*in_main, *map(project.for_user, own_files)])
+    own_files, in_main = project_settings_files(setup)
+    workers, users = read(own_files), read([*in_main, *map(setup.project.for_user, own_files)])
     return ProjectVariables(workers, {name: value for name, value in users.items() if workers.get(name) != value})
 
 
