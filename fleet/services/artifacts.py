@@ -200,6 +200,8 @@ class ArtifactService:
         task = self._store.tasks.get(artifact.task or "")
         if task is None:
             return
+        if request.principal.access != "full":  # A limited API token's words must not reach an unsandboxed worker.
+            self._store.tasks.update(task.id, sandboxed_only=True)
         worker = request.principal.worker
         held = board.holder(self._store, task)
         if worker is None:

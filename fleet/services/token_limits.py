@@ -3,7 +3,7 @@
 A token that is not `full` must not lead to a process outside a sandbox, or to a wider sandbox. Three checks see to
 that. This module checks a request's arguments. `Granter` refuses to widen a live worker. `launch/resolve.py` refuses a
 worker without a sandbox if the caller's variables have `SANDBOXED_ONLY`, which jobs and controllers inherit.
-A drain adds that variable for a task that such a token has written to.
+A drain adds that variable for a task that such a token has written to, or whose files, links or notes it has changed.
 """
 
 from __future__ import annotations
@@ -27,9 +27,8 @@ from fleet.workers.core import Core
 # These give a worker no words and no work, so they are safe even if it has no sandbox.
 _SAFE_FOR_ANY_WORKER = ("stop", "interrupt", "hibernate", "renew", "forget", "prune", "review-mark", "review-remove")
 _WORKER_ARGUMENTS = ("id", "ids", "to", "worker", "review")
-_ARTIFACT_FAMILIES = ("file", "link", "scratch")
 # In these families, `id` names something other than a worker.
-_OTHER_IDS = ("task", "pipeline", "memory", *_ARTIFACT_FAMILIES)
+_OTHER_IDS = ("task", "pipeline", "memory", "file", "link", "scratch")
 
 
 async def limited(core: Core, request: RequestContext, command: Command, arguments: Json) -> RequestContext:
@@ -46,10 +45,6 @@ async def limited(core: Core, request: RequestContext, command: Command, argumen
                 raise needs_full_token(f"give work to {worker.id}, which has no sandbox")
     if command.name in ("task create", "task update"):
         await _check_task_is_sandboxed(core, request, arguments)
-    if command.family in _ARTIFACT_FAMILIES:
-        tasks = core.records.store.tasks
-        if tied := tasks.get(arguments.get("task") or ""):  # The task's worker is told of what is tied to the task.
-            tasks.update(tied.id, sandboxed_only=True)
     return request
 
 

@@ -91,3 +91,17 @@ def test_the_user_s_trusted_drain_runs_a_token_s_task_only_once_it_is_approved(t
     tiny.ok("task", "update", "1", "--approve", "--reopen")
     tiny.cli("task", "drain", "--role=admin")
     assert [worker["sandbox"] for worker in tiny.ok("history")["workers"]][:1] == ["none"]
+
+
+@pytest.mark.full
+def test_a_token_s_words_in_a_task_s_note_keep_that_task_from_a_trusted_drain(tiny, server):
+    configure(tiny, roles={"admin": {"permissionProfile": "trusted"}})
+    token = server.token("ci")
+    for title in ("One", "Two"):
+        tiny.ok("task", "create", title)
+    tiny.ok("scratch", "add", "the user's words", "--name=plan", "--task=1")
+    server.ok(token, "scratch/update", id="plan", text="the token's words")
+    server.ok(token, "scratch/add", text="more words", task="#2")
+    tiny.cli("task", "drain", "--role=admin")
+    assert tiny.ok("history")["workers"] == []
+    assert all("--approve" in task["reason"]["hint"] for task in tiny.ok("task", "list")["tasks"])
