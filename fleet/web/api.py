@@ -9,6 +9,7 @@ from starlette.routing import Route
 from fleet.commands.local.output_schema import names_a_file
 from fleet.display import render_metrics
 from fleet.errors import ErrorCode, FleetError, needs_full_token, unknown
+from fleet.manifest.arguments import ineffective_flags
 from fleet.manifest.model import Command
 from fleet.mcp.tool_arguments import ArgumentReader
 from fleet.mcp.tools import ToolCall
@@ -43,7 +44,8 @@ async def run_from_body(request: Request, command: Command) -> Json:
     file_keys += ["outputSchema"] if names_a_file(arguments.get("outputSchema")) else []
     if file_keys and request.state.access != "full":
         raise needs_full_token(f"name a file on the fleet's machine in `{file_keys[0]}`")
-    call = ToolCall(command, arguments, reader.warnings, reader.declines_worktree)
+    warnings = [*reader.warnings, *ineffective_flags(command, arguments)]
+    call = ToolCall(command, arguments, warnings=warnings, declines_worktree=reader.declines_worktree)
     return await calls_of(request).run(request, call, project=request.query_params.get("project"))
 
 
