@@ -1,5 +1,6 @@
-"""Run coding agents as sandboxed systemd user units. docs/reference/python.md describes the library."""
+"""Run coding agents as sandboxed systemd user units."""
 
+# The docstring is printed by `--help`, and describes the plugin. docs/reference/python.md describes the library.
 __version__ = "0.2.0"
 __all__ = ["AsyncFleet", "AsyncWorker", "ErrorCode", "Fleet", "FleetError", "Worker"]
 
