@@ -1,7 +1,7 @@
 """Finds a fleet's folders, its systemd user manager and its daemon's socket, and identifies builds and processes.
 
 Every command line needs these answers, and importing `pathlib` would take a tenth of its time. This module therefore
-works with plain strings. `paths.py` and `systemd/locate.py` give the same answers as `Path` objects.
+works with plain strings. `paths.py` and `client.py` give the same answers as `Path` objects.
 """
 
 from __future__ import annotations

@@ -100,7 +100,7 @@ class FleetAgent:
                 await check_may_load(self._daemon, worker, flags=self._flags, folder=cwd)
             session = Session(self._editor, self._daemon, session_id, folder=cwd, flags=self._flags)
             if earlier:
-                if earlier.transcript.is_editor_s_turn:
+                if earlier.transcript.is_answering_prompt:
                     raise FleetError(ErrorCode.BUSY, f"{session_id} is answering a prompt", "cancel that first")
                 earlier.transcript.close()
                 session.has_spawned = earlier.has_spawned

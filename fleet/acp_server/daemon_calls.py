@@ -14,16 +14,6 @@ from fleet.model.states import Delivery
 from fleet.wire import Json
 
 
-class _ClientInFolder(Client):
-    """Calls the daemon as if from another working folder, since one server has sessions in several folders."""
-
-    folder: str | None = None
-
-    @property
-    def cwd(self) -> str | None:
-        return self.folder or super().cwd
-
-
 class DaemonCalls:
     """Makes each call in a thread, with a connection of its own, as the user who started the server."""
 
@@ -41,7 +31,7 @@ class DaemonCalls:
     ) -> Json:
         """Run a command from a folder, and return its result. `on_note` is called in the call's own thread."""
         check_values(COMMANDS[command], {key: value for key, value in arguments.items() if key != "attach"})
-        client = _ClientInFolder(self._env, on_note, self._manager)
+        client = Client(self._env, on_note, self._manager)
         client.folder = folder
         try:
             is_open_ended = COMMANDS[command].is_open_ended

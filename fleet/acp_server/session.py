@@ -48,15 +48,15 @@ class Session:
 
     async def prompt(self, prompt: Prompt) -> schema.StopReason:
         """Give the worker a message, stream its turn, and return why the turn ended. A failure raises `FleetError`."""
-        if self.transcript.is_editor_s_turn:
+        if self.transcript.is_answering_prompt:
             raise FleetError(ErrorCode.BUSY, f"{self.id} is still answering a prompt", "wait for it, or cancel it")
-        self.transcript.is_editor_s_turn = True
+        self.transcript.is_answering_prompt = True
         self._is_cancelled.clear()
         try:
             await self._deliver(prompt)
             return await self._follow_turn()
         finally:
-            self.transcript.is_editor_s_turn = False
+            self.transcript.is_answering_prompt = False
 
     def cancel(self) -> None:
         """Have the prompt that is being answered interrupt the worker's turn."""

@@ -24,7 +24,7 @@ class TranscriptStream:
         self._has_moved = asyncio.Event()
         self._following: asyncio.Task[Json] | None = None
         # Whether the editor is waiting for the end of a prompt.
-        self.is_editor_s_turn = False
+        self.is_answering_prompt = False
 
     async def skip_to_end(self) -> None:
         """Leave out all the entries that the transcript has now."""
@@ -74,7 +74,7 @@ class TranscriptStream:
 
     async def _send_entry(self, entry: Json) -> None:
         if entry["seq"] > self._sent_seq:
-            await self.send(self._translator.updates_for(entry, is_editor_s_turn=self.is_editor_s_turn))
+            await self.send(self._translator.updates_for(entry, is_answering_prompt=self.is_answering_prompt))
             self._sent_seq = entry["seq"]
             self._has_moved.set()
 

@@ -43,13 +43,17 @@ class Translator:
         # Whether the latest question was a request for a grant, whose answer is in our words and not the user's.
         self._asks_for_grant = False
 
-    def updates_for(self, entry: Json, *, is_editor_s_turn: bool) -> list[Update]:
-        """Return the updates for an entry. In its own turn, the editor has the prompt, and is sent any error."""
+    def updates_for(self, entry: Json, *, is_answering_prompt: bool) -> list[Update]:
+        """Return the session updates for one entry of a transcript.
+
+        While the worker answers the editor's own prompt, the user's message and a final error are left out. The editor
+        already shows that message, and gets the error as the prompt's result.
+        """
         kind, text = entry["kind"], entry["text"]
         if kind == "question":
             self._asks_for_grant = text.endswith(_GRANT_CHOICES)
-            if self._asks_for_grant:  # In its own turn, the editor gets a permission prompt instead.
-                return [] if is_editor_s_turn else [note(text.removesuffix(_GRANT_CHOICES))]
+            if self._asks_for_grant:  # During its own prompt, the editor gets a permission request instead.
+                return [] if is_answering_prompt else [note(text.removesuffix(_GRANT_CHOICES))]
         if kind in ("text", "sent", "question"):
             return [acp.update_agent_message_text(f"{text}\n\n")]
         if kind == "tool":
@@ -61,7 +65,7 @@ class Translator:
             return [acp.update_tool_call(self._open_calls.popleft(), status=status, content=content)]
         if kind in ("notice", "warning", "blocked") or (kind == "error" and entry["label"] in _ERRORS_WITHIN_A_TURN):
             return [note(text)]
-        if is_editor_s_turn:
+        if is_answering_prompt:
             return []
         if kind == "message":
             # An answer that came after the end of a turn is repeated as a message, and has been shown already.

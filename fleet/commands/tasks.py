@@ -10,7 +10,7 @@ from fleet.commands.landing import Draft, Follow, Mode, MoreChecks, Strategy
 from fleet.commands.pipeline_flags import Base, Detach, Host, HostLabels, Target
 from fleet.commands.registry import Arg, command
 from fleet.results.tasks import BoardSyncResult, DrainResult, TaskListResult, TaskResult
-from fleet.services.drains import DEFAULT_WORKERS
+from fleet.services.drains import DEFAULT_ROLE, DEFAULT_WORKERS
 from fleet.services.pipeline_options import PipelineOptions
 from fleet.services.tasks import LISTED_TASKS, TaskEdit
 
@@ -148,7 +148,7 @@ async def drain(
     workers: Workers = DEFAULT_WORKERS,
     role: Annotated[
         str, Arg("Use this role for each task that names no role or pipeline of its own.", "NAME")
-    ] = "builder",
+    ] = DEFAULT_ROLE,
     pipeline: Annotated[
         str | None,
         Arg("Use this pipeline, instead of a role, for each task that names no role or pipeline of its own.", "NAME"),

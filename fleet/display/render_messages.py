@@ -55,10 +55,8 @@ def _team(document: Json) -> str:
     heading = f"You are {document['self']}."
     if document["manager"]:
         heading += f" Your manager is {document['manager']}."
-    members = listing("team", "id", "state", "role", "harness", "statusLine", if_empty="Your team has no workers.")(
-        document
-    )
-    return f"{heading}\n\n{members}"
+    member_table = listing("team", "id", "state", "role", "harness", "statusLine", if_empty="Your team has no workers.")
+    return f"{heading}\n\n{member_table(document)}"
 
 
 def _open_choices(document: Json) -> str:

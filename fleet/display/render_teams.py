@@ -11,6 +11,10 @@ from fleet.results.times import duration
 from fleet.wire import Json
 
 _SCHEDULED = {"drain": "a drain with {}", "message": "a message to {}"}
+_TASK_FIELDS = (
+    *("priority", "needs", "claimedBy", "role", "harness", "pipeline", "stages"),
+    *("maxCost", "maxTokens", "maxMinutes", "issue", "pullRequest", "createdBy"),
+)
 _task_table = listing("tasks", "id", "priority", "state", "claimedBy", "needs", "title")
 
 
@@ -47,19 +51,7 @@ def _how_to_answer(question: Json) -> list[str]:
 
 def _task(document: Json) -> str:
     task = document["task"]
-    keys: tuple[str, ...] = (
-        "priority",
-        "needs",
-        "claimedBy",
-        "role",
-        "harness",
-        "pipeline",
-        "stages",
-        "maxCost",
-        "maxTokens",
-    )
-    keys += ("maxMinutes", "issue", "pullRequest", "createdBy")
-    shown = {words(key): [cell(task[key])] for key in keys if task.get(key)}
+    shown = {words(key): [cell(task[key])] for key in _TASK_FIELDS if task.get(key)}
     shown["files and links"] = [
         f"{one_line(each['name'], 100)}: agent_fleet {each['kind']} get {each['id']}" for each in task["artifacts"]
     ]

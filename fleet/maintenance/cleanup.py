@@ -19,6 +19,7 @@ from fleet.model.workspace import Workspace
 from fleet.paths import trim_log
 from fleet.reconcile import lease
 from fleet.routing.options import SpawnOptions
+from fleet.routing.route import READ_ONLY_PROFILE
 from fleet.runner.interface import FolderKind
 from fleet.runner.remote.connection import HostConnection
 from fleet.settings.harnesses import NO_HARNESS
@@ -187,7 +188,7 @@ async def _is_dirty(core: Core, folder: str) -> bool | None:
 
     Git runs in a sandbox, since it obeys the repository's config, and a worker may have written that.
     """
-    options = SpawnOptions(harness=NO_HARNESS.name, permission_profile="review-readonly", cwd=folder, is_utility=True)
+    options = SpawnOptions(harness=NO_HARNESS.name, permission_profile=READ_ONLY_PROFILE, cwd=folder, is_utility=True)
     try:
         async with utility_sandbox(core, options, core.config_cache.env) as sandbox:
             status = await sandbox.run(_DIRTY_CHECK)

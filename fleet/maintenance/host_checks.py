@@ -180,7 +180,7 @@ def _check_runtime_folder(client: Client, units: list[str]) -> Iterator[Diagnost
     has_socket = paths.worker_socket(runtime).exists()
     cut_off = []
     for unit in units:
-        run_id = unit.removesuffix(".service").rpartition("-")[2]
+        run_id = paths.run_of_unit(unit)
         if not has_socket or not paths.run_runtime_dir(runtime, run_id).exists():
             cut_off.append(paths.worker_of_unit(unit))
     if cut_off:

@@ -17,10 +17,10 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.message import TranscriptEntry
 from fleet.model.states import ENDED
 from fleet.model.worker import Worker
-from fleet.results.base import timestamp
 from fleet.results.status import LogsResult, TranscriptEntryView
 from fleet.services.access import Access
 from fleet.services.request import RequestContext
+from fleet.services.views import transcript_entry_view
 from fleet.workers.records import Records
 
 _DEFAULT_LINES = 80
@@ -132,9 +132,7 @@ class TranscriptService:
             text = entry.text
             if start.lines and entry.seq == start.seq:
                 text = "\n".join(text.rstrip("\n").split("\n")[-start.lines :])
-            yield TranscriptEntryView(
-                seq=entry.seq, at=timestamp(entry.at), kind=entry.kind, label=entry.label, text=text, worker=worker_id
-            )
+            yield transcript_entry_view(entry._replace(text=text), worker_id)
 
     def _newest_first(self, workers: list[Worker], before: int) -> Iterator[tuple[TranscriptEntry, str]]:
         transcripts = (_read_pages(self._store.entries_before, worker, before) for worker in workers)

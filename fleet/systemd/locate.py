@@ -1,27 +1,19 @@
-"""Finds the systemd user manager that a fleet runs under."""
+"""Describes the systemd user manager that a fleet runs under, and finds systemd's own program."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet import locations, system_programs
-from fleet.paths import FleetPaths
+from fleet import system_programs
 
 
 class UserManager(NamedTuple):
-    """Identifies a user manager by its runtime folder, as this process sees that."""
+    """Identifies a user manager by its runtime folder, and says whether the manager is a fleet's private one."""
 
     runtime: Path
     private: bool
-
-
-def locate(paths: FleetPaths, env: Mapping[str, str]) -> UserManager:
-    """Return the user's own manager or, on a host that was not booted with systemd, the fleet's private one."""
-    runtime, private = locations.user_manager(paths.name, env)
-    return UserManager(Path(runtime), private=private)
 
 
 def systemd_program() -> str | None:
