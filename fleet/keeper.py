@@ -1,7 +1,7 @@
 """Renews one subscription login, as `python -m fleet.keeper JOB`.
 
-It is a unit of its own, so that neither a worker's stop nor the daemon's death reaches it: a harness that
-is killed in mid-refresh has spent the old token and not saved the new one.
+The keeper is a unit of its own, so that stopping a worker or the daemon cannot interrupt it. A harness that is killed
+during a renewal has spent the old token and not saved the new one.
 """
 
 from __future__ import annotations

@@ -17,13 +17,13 @@ PACKAGE: str = os.path.dirname(os.path.realpath(__file__))
 
 
 def build_stamp() -> list[int]:
-    """Return a value that orders two installations. A file's time tells apart two builds of one version."""
+    """Return this installation's version numbers and file time, so that the newer of two builds compares greater."""
     release = [int(part) for part in __version__.split(".")[:3] if part.isdigit()]
     return [*release, int(os.stat(f"{PACKAGE}/__init__.py").st_mtime)]
 
 
 def start_ticks(pid: int) -> int | None:
-    """Return when a process started, which with its PID identifies it. Return None if it has ended."""
+    """Return a process's start time, which tells it from a later one with the same PID, or None if it has ended."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as stat:
             fields = stat.read().rpartition(b")")[2].split()
@@ -86,7 +86,7 @@ def owner_socket(fleet_name: str, runtime: str) -> str:
 
 
 def daemon_lock(fleet_name: str, runtime: str) -> str:
-    """Return the lock that a running daemon holds. Connecting to its socket to find out would start a daemon."""
+    """Return the lock that a running daemon holds. It shows whether a daemon runs, without starting one."""
     return os.path.join(runtime, fleet_name, "daemon.lock")
 
 

@@ -1,4 +1,4 @@
-"""Carries a person's keys into a sandbox and the program's output back, for `shell` and `open`."""
+"""Carries a person's keystrokes into a sandbox and the program's output back, for `shell` and `open`."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Runs a schedule, or the cleanup, for a systemd timer: `python -m fleet.timer NAME STATE CONFIG [SCHEDULE]`.
 
-Like any command it starts the daemon, so after a login it also restarts the workers that are set to restart. With
-`--hosts` in place of a schedule it does nothing else, which is how a fleet with other hosts starts at boot.
+Like any command, this starts the daemon, so after a login it also restarts the workers that are set to restart. With
+`--hosts` in place of a schedule, it only starts the daemon. A fleet with other hosts uses that form at boot.
 """
 
 import os

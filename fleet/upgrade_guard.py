@@ -1,4 +1,4 @@
-"""Ends the daemon when its package is replaced, so that it never mixes the files of two installations."""
+"""Ends the daemon or the web server's unit when the package is replaced, so that neither mixes two installations."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from fleet.paths import PACKAGE
 
 # How long a daemon whose package has gone keeps its callers connected, while it waits for the new package.
 _PAUSE_SECONDS = 10
-# Which installation this daemon started from. It is None in any other process.
+# The installation that this process started from. It is None until `guard_against_upgrades` has been called.
 _started_from: tuple[int, int] | None = None
 
 
 def guard_against_upgrades() -> None:
-    """From now on, check before each import that the package is still the one that this daemon started from."""
+    """From now on, check before each import that the package is still the one that this process started from."""
     global _started_from
     _started_from = _identity() or (0, 0)
     sys.meta_path.insert(0, _ImportGuard())
@@ -40,6 +40,8 @@ def exit_if_replaced(*, thoroughly: bool = False) -> None:
 
 
 class _ImportGuard:
+    """Checks the package before each import. It finds no module itself."""
+
     def find_spec(self, *_: object, **__: object) -> None:
         exit_if_replaced()
 

@@ -34,7 +34,7 @@ class Proof(TypedDict):
     promise: str
     test: str
     paths: list[str]
-    # Whether the harness may start only if it holds.
+    # Whether the harness may start only if this promise holds.
     required: bool
     # The device and inode that each path has outside, as far as they matter.
     identities: NotRequired[list[list[int]]]
@@ -249,8 +249,10 @@ class TurnStarted(TypedDict):
 
 
 class Said(TypedDict):
-    """Carries a text: the model's (`text`), the harness's (`notice`), one for the caller (`warning`), or a model's
-    name.
+    """Carries a text from a run.
+
+    The type says whose text it is: the model's (`text`), the harness's (`notice`), or a warning for the caller
+    (`warning`). With the type `model`, the text is the name of the model in use.
     """
 
     type: Literal["text", "notice", "warning", "model"]
@@ -276,7 +278,7 @@ class ToolEnded(TypedDict):
 
 
 class Used(TypedDict):
-    """Reports what was used since the last such event. `inputTokens` includes `cachedTokens`."""
+    """Reports the tokens and cost used since the last such event. `inputTokens` includes `cachedTokens`."""
 
     type: Literal["used"]
     inputTokens: int

@@ -1,4 +1,4 @@
-"""Checks that an existing worker is one that this server's flags could have made, before the editor may load it."""
+"""Checks that an existing worker matches this server's flags and the editor's folder, before the editor loads it."""
 
 from __future__ import annotations
 

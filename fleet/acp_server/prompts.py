@@ -58,7 +58,7 @@ def code_block(text: str) -> str:
 
 
 def _name_of(uri: str, folder: str) -> str:
-    """Return how a worker knows a resource. A relative path also holds in a private workspace."""
+    """Return a resource's name for a worker. A file in `folder` gets a relative path, which works in a workspace."""
     parts = urlsplit(uri)
     if parts.scheme != "file":
         return uri

@@ -27,7 +27,7 @@ class TranscriptStream:
         self.is_answering_prompt = False
 
     async def skip_to_end(self) -> None:
-        """Leave out all the entries that the transcript has now."""
+        """Skip the transcript's existing entries, so that the editor is sent only later ones."""
         self._sent_seq = await self._last_seq()
 
     def follow(self) -> None:

@@ -48,7 +48,7 @@ def unknown_flag(command: Command, words: list[str], index: int) -> FleetError:
 
 
 def unexpected_argument(command: Command, word: str, given: set[str]) -> FleetError:
-    """Return the error for a word that no argument is left for. `given` names the parameters that have a value."""
+    """Return the error for one positional argument too many. `given` names the parameters that have a value."""
     positionals = [parameter.metavar for parameter in command.parameters if parameter.positional]
     limit = f"this command takes only {' '.join(positionals) or 'flags'}"
     has_text = any(_is_text(parameter) and parameter.name in given for parameter in command.parameters)

@@ -85,7 +85,7 @@ class _CommandLine:
         return FleetError(ErrorCode.INTERRUPTED, f"interrupted, but {self._job_id} goes on in the background", hint)
 
     def _parse(self) -> parser.Invocation:
-        """Parse the command line. If a worker's line is refused, tell the daemon where the command asks for that."""
+        """Parse the command line. If a worker's line is refused, call the command's `on_refusal` command, if any."""
         try:
             return parser.parse(self._argv)
         except FleetError as error:

@@ -22,7 +22,7 @@ from fleet.services.container import Services
 from fleet.services.request import RequestContext
 from fleet.wire import Json
 
-# A front end makes these calls by itself, and shows only their hint.
+# A front end calls these commands when it has refused a worker's arguments, and shows only the hint in their result.
 _REFUSAL_COMMANDS = {command.on_refusal for command in COMMANDS.values() if command.on_refusal}
 
 
@@ -55,7 +55,7 @@ async def execute(services: Services, request: RequestContext, command: Command,
 
 
 async def call_function(services: Services, request: RequestContext, command: Command, arguments: Json) -> Any:
-    """Call a command's function with checked arguments. One that can run without the daemon never gets its services."""
+    """Call a command's function. A command that can also run without the daemon gets a `CallerContext` instead."""
     function = functools.partial(function_of(command), **arguments)
     if command.where == "either":
         return await services.local_commands.run(request, function)

@@ -53,7 +53,7 @@ def command(
 ) -> Callable[[Function], Function]:
     """Register a function as a command.
 
-    `scope` is the least that a caller in a sandbox must be; with None, no such caller may use the command. `reads`
+    `scope` is the narrowest scope that a worker needs for the command. With None, no worker may use it. `reads`
     says that it changes nothing, and `destroys` that it may end or delete something. A `hidden` command is for our
     own use, and is not listed. `fallback` runs in the caller's process when the daemon or its database is broken.
     `around` runs in the caller's process too, with the arguments and a function that sends them to the daemon.

@@ -24,5 +24,5 @@ async def terminal(
 
 @command("feed", hidden=True)
 async def feed(call: Call) -> None:
-    """Stream every worker to `top`, and then those that change, a few times a second at most."""
+    """Stream every worker, and then each worker that changes, a few times a second at most."""
     await call.services.feed.follow(call.request)

@@ -16,7 +16,7 @@ from fleet.wire import MAX_LINE_BYTES
 
 
 class OwnerSocket:
-    """Answers the requests of the user and their managers, and knows how long it has had none."""
+    """Answers the requests of the user and their managers, and tracks how long no caller has been connected."""
 
     def __init__(self, paths: FleetPaths) -> None:
         self._paths = paths

@@ -1,4 +1,4 @@
-"""Runs one request, from either socket, as whoever made it."""
+"""Runs one request from either of the daemon's sockets, with the authority of the caller who made it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads and answers one command or MCP message from inside a worker's sandbox, which is trusted with nothing."""
+"""Reads and answers one command or MCP message from inside a worker's sandbox. None of its content is trusted."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MAX_REQUEST_BYTES = 2**20
 _MAX_UPLOAD_BYTES = 14 * 2**20
 _REQUEST_SECONDS = 10
 _MCP_HEARTBEAT = b" "
-# A call is known by its first bytes, since its limit applies before it can be parsed, and old workers send no header.
+# The kind of a call decides its size limit. It is told from the first bytes, since the limit applies before parsing.
 _MCP_START = b'{"type":"mcp"'
 _UPLOAD_START = re.compile(rb'\{"command":"(file |\w+","arguments":\{"attach":)')
 

@@ -1,4 +1,4 @@
-"""Serves the workers' socket, which each shim uses, and so do the commands and tools of the agent beside it."""
+"""Serves the workers' socket, which is used by shims and by the commands and tools that workers run."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ _EFFECTS = {
 
 
 def server(shown: Json) -> str:
-    """Return the address of one of a worker's ports, or else what keeps it from having one."""
+    """Return a line with the address of one of a worker's ports, or with the reason why the port has no address."""
     port = shown["port"]
     if shown["command"]:
         return f"port {port}, inside its closed network. To reach it: {shown['command']}"

@@ -57,7 +57,7 @@ def activity(worker: Json) -> str:
     if worker.get("checkFailed"):
         return "its check failed"
     reason, message = worker["reason"], worker["lastMessage"]
-    # That the worker of a failed `run` was then stopped says less than the failure does.
+    # A failed `run` also stops its worker, and the failure is the more useful of the two reasons.
     was_only_stopped = reason is None or reason["code"] == ErrorCode.STOPPED
     if was_only_stopped and message and message["reason"] and message["reason"]["code"] != ErrorCode.STOPPED:
         return f"{message['state']}: {message['reason']['message']}"

@@ -1,4 +1,4 @@
-"""Keeps the list of hosts, as one file for each in the home's state folder."""
+"""Keeps the list of hosts in the home's state folder, with one file for each host."""
 
 from __future__ import annotations
 

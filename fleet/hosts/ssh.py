@@ -54,9 +54,9 @@ def agent_listens(path: str) -> bool:
 
 
 def with_live_agent(host: Host, env: Mapping[str, str]) -> Host:
-    """Return a host with a caller's SSH agent in place of its saved one, if the saved one has ended.
+    """Return a copy of a host's record with the caller's SSH agent, if the saved agent has ended.
 
-    Many systems start a new agent, with a new socket, at each login. Otherwise the same host is returned.
+    Many systems start a new agent, with a new socket, at each login. If nothing changes, `host` itself is returned.
     """
     saved, offered = host.ssh_environment.get(AGENT_VARIABLE, ""), env.get(AGENT_VARIABLE, "")
     if saved == offered or agent_listens(saved) or not agent_listens(offered):

@@ -7,7 +7,7 @@ from fleet.wire import Json
 
 
 class Event(TranscriptEntryView):
-    """Describes one thing that a worker has said or done. A kind that has no subclass, such as a warning, is this."""
+    """Describes one thing that a worker has said or done. Some kinds, such as a warning, have no subclass."""
 
 
 class Text(Event):

@@ -100,7 +100,7 @@ class Session:
             return _result_of(model, call.outcome.result(), given)
 
     async def call_async(self, name: str, model: type[Model], given: Mapping[str, Any]) -> Model:
-        """Do as `call` does, without blocking the event loop. Cancelling the task hangs up."""
+        """Run a command as `call` does, without blocking the event loop. Cancelling the task ends the call."""
         with self._calling(name, _arguments_of(name, given)) as call:
             return _result_of(model, await asyncio.wrap_future(call.outcome), given)
 

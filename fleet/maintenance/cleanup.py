@@ -285,7 +285,7 @@ async def _unused_folders(core: Core) -> list[Deletion]:
 
 
 async def _unused_folders_on(core: Core, connection: HostConnection) -> list[Deletion]:
-    """Return the folders on another host that the same rules make due. Each is named as `HOST:PATH`."""
+    """Return a deletion for each unused folder on another host. Each deletion is named `HOST:PATH`."""
     rules = _folder_rules(core, connection.host)
     found = await asyncio.gather(*(host_cleanup.old_folders(connection, rule.folders, rule.seconds) for rule in rules))
     deletions = []

@@ -1,4 +1,4 @@
-"""Checks that apply to the arguments of every command, whichever front end they came through."""
+"""Checks the arguments of any command, whichever front end they came through."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def check_values(command: Command, arguments: Json) -> None:
 def refuse_empty_flags(command: Command, arguments: Json) -> None:
     """Refuse an empty value for a flag that chooses rights or a target, since it is usually an unset shell variable.
 
-    This is only for the command line. In a tool call, an empty string is a placeholder for an argument that is not set.
+    The command line and the library use this. In a tool call, an empty string stands for an argument that is not set.
     """
     for parameter in command.parameters:
         value = arguments.get(parameter.key)

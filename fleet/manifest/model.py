@@ -6,7 +6,7 @@ from fleet.quick_typing import TYPE_CHECKING, Any, NamedTuple
 
 PROGRAM = "agent_fleet"
 JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
-# The default of a parameter that has none.
+# This stands in for the default of a required parameter.
 REQUIRED = object()
 
 if TYPE_CHECKING:

@@ -117,7 +117,7 @@ class ArgumentReader:
     def _sends_placeholders(self, given: Json) -> bool:
         """Return whether the client seems to fill in every argument.
 
-        A 0 for one of this command's own is no evidence.
+        A 0 for one of the command's own arguments does not count, because the model may have meant it.
         """
         parameters = {key: self._parameters.get(spelling(key)) for key in given}
         empty = [key for key, value in given.items() if value is not None and _is_empty(value)]

@@ -137,7 +137,7 @@ class Toolbox:
         return listed
 
     def _has_only_aliases(self) -> bool:
-        """Return whether an alias covers each command. Our tools of the same meaning are then not listed as well."""
+        """Return whether every command has an alias. In that case only the aliases are listed as tools."""
         return self._commands.keys() <= {alias.command for alias in self._aliases.values()}
 
     def _alias_tools(self) -> list[Json]:

@@ -19,7 +19,7 @@ class CandidateCheckView(Result):
 
 
 class CandidateView(Result):
-    """Shows what one worker made of the task. `problem` says why it did not finish, or could not be checked."""
+    """Shows one candidate's result. `problem` says why its worker did not finish, or could not be checked."""
 
     worker: str
     harness: str
@@ -36,7 +36,7 @@ class CandidateView(Result):
 
 
 class BestOfView(Result):
-    """Compares the candidates of a run. Only a judge recommends one."""
+    """Compares the candidates of a run. `recommended` and `judgement` are set only if the run had a judge."""
 
     run: str
     candidates: list[CandidateView]

@@ -57,7 +57,7 @@ class InterruptResult(Result):
 
 
 class IntercomSendResult(Result):
-    """Confirms a message. One to the caller's manager has no `worker`, and only a receipt as its `message`."""
+    """Confirms a message. If the recipient is the caller's manager, `worker` is left out."""
 
     worker: MemberView | None = None
     message: MessageReceipt

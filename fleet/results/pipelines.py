@@ -158,7 +158,7 @@ class ProofCheck(Result):
 
 
 class AdversaryVerdict(Result):
-    """Shows what the Adversary made of a proof."""
+    """Shows the Adversary's verdict on a proof."""
 
     passed: bool
     text: str

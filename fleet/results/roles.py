@@ -66,7 +66,7 @@ class ComposedField(Result):
 
 
 class RoleComposeResult(Result):
-    """Shows what a stack of roles comes to. In `order`, each role follows its dependencies."""
+    """Shows the result of combining roles. In `order`, each role follows its dependencies."""
 
     order: list[str]
     fields: list[ComposedField]

@@ -1,4 +1,4 @@
-"""Defines the results of the commands that show workers: `list`, `history`, `status`, `logs`, and the feed of `top`."""
+"""Defines the results of the commands that show workers: `list`, `history`, `status`, `logs`, and the live feed."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ class ServerView(Result):
 
     port: int
     listening: bool
-    # Where the host reaches it or, if its network is closed and it is not published, the command that publishes it.
+    # The port's address at home. An unpublished port in a closed network has the `command` that publishes it instead.
     url: str | None
     command: str | None
 

@@ -33,7 +33,7 @@ class StoppedUnitsResult(Result):
 
 
 class StoppedHostView(Result):
-    """Names another host, and says why our units there could not be stopped. Without a problem, they were."""
+    """Names another host after a shutdown. `problem` says why our units there were not stopped, or is None."""
 
     name: str
     problem: ReasonView | None

@@ -1,4 +1,4 @@
-"""Workers, messages and workspaces as callers see them. Many results contain these."""
+"""Defines how callers see workers, messages and workspaces. Many results contain these views."""
 
 from __future__ import annotations
 
@@ -183,6 +183,6 @@ class WorkerView(MemberView):
 
 
 class WorkerWithReply(WorkerView):
-    """Shows a worker with the reply to its latest message. The reply is None until then, and never an earlier one."""
+    """Shows a worker with the reply to its latest message. `reply` is None until that message is answered."""
 
     reply: str | None

@@ -1,1 +1,1 @@
-"""Defines the application layer: everything that a caller can ask for, with the checks of its authority."""
+"""Holds the services, which do everything that a caller can ask for and check the caller's authority."""

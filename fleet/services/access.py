@@ -16,7 +16,7 @@ from fleet.workers.records import Records
 
 
 class Access:
-    """Answers what a principal may do with which worker."""
+    """Looks up workers for a caller, and checks that the caller may see or manage them."""
 
     def __init__(self, records: Records, paths: FleetPaths) -> None:
         self._records = records
@@ -52,13 +52,13 @@ class Access:
         return self._records.workers.current(principal.worker)
 
     def repository(self, request: RequestContext) -> str:
-        """Return the repository that a request is about. For a worker it is its own, whichever folder it names."""
+        """Return the git folder of the caller's repository. A worker always gets its own, whatever folder it names."""
         if request.principal.worker:
             return request.principal.worker.launch.repository
         return repository_of(Path(request.cwd or "/"), user_home(request.env), self._paths)
 
     def manager_is_alive(self, request: RequestContext, worker: Worker) -> bool | None:
-        """Return whether a worker's manager still runs, or None for a manager that is only a name."""
+        """Return whether a worker's manager still runs, or None if no process is known for that manager."""
         if worker.parent:
             parent = self._store.worker_of_mailbox(worker.parent)
             return parent is not None and parent.ended_at is None

@@ -1,4 +1,4 @@
-"""Lets a manager take over the workers of another."""
+"""Lets a manager take over another manager's workers."""
 
 from __future__ import annotations
 

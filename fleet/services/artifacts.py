@@ -142,7 +142,7 @@ class ArtifactService:
         return _listing(request, found)
 
     async def delete(self, request: RequestContext, kind: ArtifactKind, id_or_name: str) -> ArtifactResult:
-        """Delete an artifact's content, and leave a tombstone. This is safe to repeat."""
+        """Delete an artifact's content, and keep a record of who deleted it. This is safe to repeat."""
         request.require_command(f"{kind} delete")
         artifact = self._artifacts.find(self._access.repository(request), kind, id_or_name)
         self._check_may_change(request, artifact)
@@ -209,7 +209,7 @@ class ArtifactService:
                 request.warn(f"{held.job or held.by} has started on task {task.id}, and is not told of this change")
             return
         if _works_on(worker, held):
-            return  # A task's own workers hand their words on to each other anyway.
+            return  # The workers of one task already read each other's replies.
         if held:
             raise FleetError(ErrorCode.NOT_YOURS, f"task {task.id} is not yours", "share it without tying it to a task")
         if board.change_needs_approval(task, worker) and not task.needs_approval:
@@ -218,7 +218,7 @@ class ArtifactService:
             request.warn(f"task {task.id} now needs a manager's approval")
 
     def _without_secrets(self, request: RequestContext, content: bytes) -> bytes:
-        """Redact a worker's text. Refuse its binary file if that holds a secret, since a change would damage it."""
+        """Redact a worker's secrets in a text. Refuse a binary file with a secret, since redacting would damage it."""
         worker = request.principal.worker
         if worker is None:
             return content
@@ -235,7 +235,7 @@ class ArtifactService:
 
 
 def _works_on(worker: Worker, held: Claim | None) -> bool:
-    """Return whether a claim on a task is a worker's own, or that of the run which the worker belongs to."""
+    """Return whether a task was claimed by this worker, or by the pipeline run that the worker belongs to."""
     if held is None:
         return False
     return held.job == worker.launch.job if held.job else held.spawn_id == worker.spawn_id

@@ -27,7 +27,7 @@ from fleet.teams.sync.shared import Snapshot
 from fleet.workspaces.git import Git
 
 _DEFAULT_REMOTE = "origin"
-# How often another clone may push first, or a shared file may change while it is being read.
+# A sync starts again if another clone pushes first, or a shared file changes meanwhile. It tries this many times.
 _MOST_RACES = 5
 
 
@@ -114,7 +114,7 @@ class _Sync:
         raise FleetError(ErrorCode.BUSY, "the board kept changing during the sync", "sync again")
 
     async def _merge_with(self, theirs: str | None) -> bool:
-        """Bring the local ref and a fetched commit into the records. Return False if that must be started again."""
+        """Bring the local ref and a fetched commit into the records. Return False if the merge must be repeated."""
         stored = self.store.setting(self.setting)
         # A repository that has been cloned anew may lack that commit.
         head = await asyncio.to_thread(self.git.commit_of, stored) if stored else None
@@ -139,7 +139,7 @@ class _Sync:
         return True
 
     async def _stage_contents(self) -> bool:
-        """Hand git the contents that it lacks, one at a time. Return False if one has changed since the export."""
+        """Store in git each shared file that git lacks. Return False if a file has changed since the export."""
         for artifact in self.local.artifacts.values():
             if artifact.is_open and not self.ref.has_content(artifact.sha256):
                 content = self.store.artifacts.content(artifact.id)

@@ -54,7 +54,7 @@ class BossService:
         return RoutesResult(routes=await planning.plan(self._core, params, request.env))
 
     async def check_readiness(self, request: RequestContext) -> ReadinessResult:
-        """Return the checks of whether a Boss run could start. If one fails, raise an error that carries them all."""
+        """Check whether a Boss run could start. If a check fails, raise an error that carries every check's result."""
         request.require_command("boss doctor")
         return await self._check_readiness(request, _without_goal(request))
 
@@ -92,7 +92,7 @@ class BossService:
     async def status(
         self, request: RequestContext, name: str | None, *, wait: bool, timeout: float | None
     ) -> Reading[BossStatusResult]:
-        """Return one Boss run or, with no name, list the repository's latest."""
+        """Return the named Boss run. Without a name, list the repository's latest Boss runs."""
         request.require_command("boss status")
         if name is None:
             if wait:
@@ -130,7 +130,7 @@ class BossService:
     async def reject(
         self, request: RequestContext, name: str, *, note: str | None, revision: int | None
     ) -> BossRunResult:
-        """Turn the latest proof down, and wait until the team has stopped."""
+        """Reject the latest proof, and wait until the team has stopped."""
         request.require_command("boss reject")
         async with synced_environment(self._core.paths, request.env) as env:
             job = await self._decide(request, name, "rejected", env=env, note=note, revision=revision)
@@ -199,7 +199,7 @@ class BossService:
         return self._store.jobs[job.id]
 
     async def _proof_to_decide_on(self, request: RequestContext, job: Job, name: str) -> ProofView:
-        """Return a run's latest proof, if the run awaits a decision and has not moved on during the snapshot."""
+        """Return a run's latest proof. Refuse a run that awaits no decision, or that changed while this was read."""
         proof = await boss.current_proof(self._core, job, request.env) if job.awaits_decision else None
         current = self._store.jobs[job.id]
         if proof and current.awaits_decision and current.ended_at == job.ended_at:
@@ -228,7 +228,7 @@ class BossService:
 
 
 def _without_goal(request: RequestContext) -> PipelineRequest:
-    """Return the request of a Boss run that is only planned or checked."""
+    """Return a Boss run's request with a placeholder for its goal, for `boss plan` and `boss doctor`."""
     return PipelineOptions().to_request(request, pipeline="boss", roles=[], task="?")
 
 

@@ -115,7 +115,7 @@ def unset(context: LocalContext, key: str) -> ConfigChangeResult:
 
 
 def validate(context: LocalContext) -> ConfigValidationResult:
-    """Read the config, every harness and permission file and the project's file, and raise the first mistake."""
+    """Check the config, the harness and permission files, and the project's file. Raise the first error found."""
     settings = load(context.paths.config, context.env)
     for name in harness_files(settings.folder):
         settings.harness(name)

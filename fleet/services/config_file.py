@@ -1,4 +1,4 @@
-"""Describes the config file without reading it, so these answers are quick and survive a broken config."""
+"""Describes the config file without reading it, so that these commands are quick and work with a broken config."""
 
 from __future__ import annotations
 

@@ -94,7 +94,7 @@ class DashboardService:
         return ProjectsResult(projects=await asyncio.to_thread(existing), hosts=list(self._core.hosts.all()))
 
     async def worker_extras(self, request: RequestContext, worker_id: str) -> WorkerExtrasResult:
-        """Return a worker's project, its need, its followed pull request and the files in its artifact folder."""
+        """Return a worker's project, why it needs a person, its followed pull request and its artifact files."""
         request.require_command("dashboard-worker")
         worker = self._access.find_visible(request.principal, worker_id)
         sizes = await host_reads.read(self._core, worker, lambda runner: runner.artifact_sizes(worker))
@@ -124,7 +124,7 @@ class DashboardService:
     def transcript_page(
         self, request: RequestContext, worker_id: str, *, before: int | None, after: int | None
     ) -> TranscriptPageResult:
-        """Return the page of a transcript that follows the entry `after`, precedes the entry `before`, or is last."""
+        """Return the page of a transcript after the entry `after` or before `before`. By default, return the last."""
         request.require_command("dashboard-transcript")
         if before is not None and after is not None:
             raise FleetError(ErrorCode.USAGE, "`before` and `after` exclude each other", "give one of them")
@@ -141,7 +141,7 @@ class DashboardService:
         return BestOfResult(best_of=self._tracker.find(run_id).result.get("bestOf"))
 
     def _need(self, worker: Worker) -> Need | None:
-        """Return why a worker needs a person, or None. A job deals with its own workers' failures and work."""
+        """Return why a worker needs a person, or None. A failure or unlanded work in an open job is left to the job."""
         if grant_requests.open_request(worker):
             return "grant"
         if worker.question and (worker.question.options or worker.manager == OPERATOR):
@@ -159,7 +159,7 @@ class DashboardService:
         return "review" if workspace and workspace.unlanded_work and is_between_turns else None
 
     def _budgets(self, jobs: list[Job]) -> Iterator[BudgetUseView]:
-        """Yield the limits of each of these runs, and of each live worker that belongs to no run."""
+        """Yield the budget and the spending of each of these jobs, and of each live worker that is in no job."""
         for job in jobs:
             limits = {"cost": job.params.get("max_cost"), "tokens": job.params.get("max_tokens")}
             yield BudgetUseView(name=handle_of(job), used=usage_view(budget.total(self._store, job)), **limits)

@@ -38,7 +38,7 @@ _UNMERGED_DEPENDENCIES = (
 
 
 class DrainService:
-    """Starts a drain, or joins the caller's drain that has the same flags."""
+    """Starts drains. A caller that already has a drain with the same flags follows that drain instead."""
 
     def __init__(self, core: Core, engine: JobEngine, *, access: Access, tracker: JobTracker, timers: Timers) -> None:
         self._core = core
@@ -88,7 +88,7 @@ class DrainService:
         detach: bool,
         timeout: float | None,
     ) -> DrainResult:
-        """Start a drain that takes only these failed tasks, or all of them, and goes on with their earlier runs."""
+        """Start a drain for the named failed tasks, or for all failed tasks. Each continues its earlier run."""
         request.require_command("task retry")
         check_workers(workers)
         check_timeout(timeout)
@@ -128,7 +128,7 @@ class DrainService:
         return tasks
 
     def _obstacle(self, task: Task) -> FleetError | None:
-        """Return why a task cannot be retried. A task that no drain here has tried has no run to go on with."""
+        """Return the error that says why a task cannot be retried, or None. Only a drain's task can be retried."""
         if obstacle := board.retry_obstacle(self._store, task):
             return obstacle
         if retrying.kept_run(self._store, task) or retrying.last_drain(self._store, task):
@@ -143,7 +143,7 @@ class DrainService:
         return FleetError(ErrorCode.NOT_READY, problem, hint)
 
     async def _flags_of_last_try(self, request: RequestContext, task: Task) -> DrainParams:
-        """Return the flags with which a task starts afresh if it has no run to go on with."""
+        """Return the parameters of a task's last attempt. They are used again if its run cannot be continued."""
         if last_drain := retrying.last_drain(self._store, task):
             params = DrainParams.of(last_drain)
             params = (params.retried or {}).get(task.id, params)
@@ -177,7 +177,7 @@ class DrainService:
         return self._engine.start(job, env)
 
     def _join(self, job: Job, env: SyncedEnvironment) -> Job:
-        """Join a drain that is under way. A drain that has waited for an answer then takes newer tasks again."""
+        """Reuse an open drain. If the drain stopped taking new tasks to wait for an answer, have it take them again."""
         params = DrainParams.of(job)
         if params.newest_task:
             params.newest_task = None
@@ -197,7 +197,7 @@ def check_workers(workers: int) -> None:
 async def plan_drain(
     core: Core, wanted: PipelineRequest, env: Mapping[str, str], *, workers: int, watch: bool
 ) -> tuple[DrainParams, list[str]]:
-    """Return a drain's parameters, without its start, and any warnings. Refuse a flag that would fail every task."""
+    """Return a drain's parameters, with `start` not yet set, and warnings. Refuse a flag that fails every task."""
     store = core.records.store
     default = planning.params_for(core, wanted, handle="", env=env)
     planning.check_harness(core, wanted.harness, env)
@@ -219,7 +219,7 @@ async def plan_drain(
 
 
 def _check_github(folder: Path, integration: Integration, env: Mapping[str, str]) -> list[str]:
-    """Refuse a project that cannot have pull requests, before any task is paid for. Warn if GitHub does not answer."""
+    """Check, before any task is paid for, that the project can have pull requests. Warn if GitHub fails."""
     github = GitHub(Git(folder, env), integration)
     try:
         _ = github.base_facts

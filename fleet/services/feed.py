@@ -1,4 +1,4 @@
-"""Streams the state of every worker to `top`."""
+"""Streams the state of every worker to `top` and to the web pages."""
 
 from __future__ import annotations
 

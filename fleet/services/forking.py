@@ -1,4 +1,4 @@
-"""Starts a second worker from a copy of another's workspace and context."""
+"""Starts a new worker from a copy of another worker's workspace and conversation."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ _AFTER_RESTART = (
     "Your request is approved, but it takes a restart of your sandbox. Stop any process that you have left running, "
     "and end your turn now. You will then get a message to go on."
 )
-# For this long after a question was put, a person who answers by the worker's id may mean that question.
+# For this long after a worker has asked a question, an answer that names only the worker may be meant for it.
 _RECENT_SECONDS = 24 * 3600
 
 

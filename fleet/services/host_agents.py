@@ -1,4 +1,4 @@
-"""Gives the links to hosts the user's current SSH agent, when the agent that they were using has ended."""
+"""Replaces the SSH agent that is saved for a host with the caller's agent, once the saved agent has ended."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fleet.workers.core import Core
 
 
 async def adopt_agent(core: Core, env: Mapping[str, str]) -> None:
-    """Save a caller's agent for each host whose own has ended, and have the unreachable hosts tried again at once."""
+    """Save the caller's SSH agent for each host whose saved agent has ended, and reconnect to unreachable hosts."""
 
     def save() -> None:
         for host in registry.read_all(core.paths).values():

@@ -1,4 +1,4 @@
-"""Reads a manager's inbox, and words the notices that tell a manager of its unread mail."""
+"""Reads a manager's inbox, and writes the notices that tell a manager about its unread mail."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ class InboxService:
         return InboxTextResult(id=message_id, text=text[offset:], offset=offset)
 
     async def await_news(self, request: RequestContext, *, after: int = 0) -> NewsResult:
-        """Wait for mail that is newer than `after` and that no other call takes, and announce it. It stays unread."""
+        """Wait for unread mail that is newer than `after`, and return a notice about it. The mail stays unread."""
         request.require_command("await-news")
         mailbox = request.principal.mailbox
 

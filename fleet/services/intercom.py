@@ -64,7 +64,7 @@ class IntercomService:
         )
 
     def reply(self, request: RequestContext, text: str, *, to: str | None = None) -> ReplyResult:
-        """Answer a question that was put to the caller. For a recipient that asked nothing, this is a plain message."""
+        """Answer a question that the caller was asked. A recipient that has asked nothing gets a plain message."""
         request.require_command("intercom reply")
         check_text("message", text)
         if repeated := self._store.mail.item(request.id):
@@ -148,7 +148,7 @@ class IntercomService:
 
 
 def _only_candidate(names: list[str]) -> str:
-    """Return the one name that a reply without a recipient can be meant for."""
+    """Return the recipient of a reply that names none. Raise an error unless there is exactly one candidate."""
     if len(names) != 1:
         problem = f"{' and '.join(names)} have asked" if names else "nobody has asked you anything"
         raise FleetError(ErrorCode.USAGE, f"cannot tell whom to answer: {problem}", "name the recipient with --to")

@@ -44,7 +44,7 @@ class IssueService:
     async def import_issues(
         self, request: RequestContext, references: list[str], *, labels: list[str], refresh: bool
     ) -> ImportResult:
-        """Give each issue a task, unless it has one. If any issue cannot be read, none is imported."""
+        """Create a task for each issue that has none. If any issue cannot be read, none is imported."""
         request.require_command("task import")
         references = [part for each in references for part in each.split(",") if part.strip()]
         if not (references or labels) or not all(label.strip(", ") for label in labels):
@@ -158,7 +158,7 @@ class IssueService:
         return tasks.save(task)
 
     def _refresh(self, request: RequestContext, task: Task, issue: Issue) -> Task:
-        """Give a task the issue's present text. An earlier approval was for the earlier text."""
+        """Replace a task's text with the issue's current text. Any approval of the earlier text lapses."""
         if held := board.holder(self._store, task):
             request.warn(f"task {task.id} is not refreshed, because {held.job or held.by} is working on it")
             return task
@@ -172,7 +172,7 @@ class IssueService:
         )
 
     def _text_to_start_from(self, request: RequestContext, issue: Issue) -> str:
-        """Return the text for a worker, and refuse an issue whose task no worker may take now."""
+        """Return the task text for an issue's worker. Refuse an issue whose task is not ready to be claimed."""
         task = self._tasks_by_issue(request).get(_key(issue.link))
         if task is None and not issue.is_open:
             raise _closed_error(issue)

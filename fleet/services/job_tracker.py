@@ -1,4 +1,4 @@
-"""Finds and follows the jobs that callers know as runs. The pipeline, drain and Boss services share this."""
+"""Finds and follows pipeline runs and drains, for the pipeline, drain, schedule and Boss services."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class JobTracker:
         return job
 
     def find_to_cancel(self, principal: Principal, name: str) -> Job:
-        """Return a run, or a landing that is no part of a run, if the principal started it or is the operator."""
+        """Return the run or standalone landing to cancel. Only its own manager and the operator may cancel it."""
         job = self._store.jobs.get(name)
         if job is None or job.parent:
             job = self.find(name)
@@ -122,7 +122,7 @@ class JobTracker:
         return Reading(result, notices)
 
     async def _until_workers_ended(self, request: RequestContext, job: Job) -> list[str]:
-        """Wait until a job's workers have ended, and return the ids of the caller's inbox items that only say so."""
+        """Wait until a job's workers have ended, and return the ids of the caller's inbox items about their end."""
         job_ids = {job.id}
         for _ in range(2):  # A drain's pipelines, and their landings.
             job_ids |= {child.id for parent in job_ids for child in self._store.jobs.of(parent)}

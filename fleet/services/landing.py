@@ -107,7 +107,7 @@ class LandingService:
         return await self._start_and_wait(request, params, timeout, shows_progress=False)
 
     def _refuse_check_at_home(self, workspace: Workspace) -> None:
-        """Refuse a remote controller's `--check` if that would run a command of its host's choosing at home."""
+        """Refuse `--check` from a controller on another host, if the check's command would run on the home machine."""
         if check_hosts.placement_of_checks(self._core, workspace) is None:
             problem = "a worker on another host cannot use --check, because a landing's checks run at home"
             raise FleetError(ErrorCode.FORBIDDEN, problem, "have the worker run that command before you land its work")

@@ -1,4 +1,4 @@
-"""Lets a manager keep a worker for longer, or put it to sleep early."""
+"""Lets a manager renew a worker's lease, or hibernate the worker early."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs in the daemon the commands that can also run without it, and checks a worker's authority in them.
+"""Runs the commands that need no daemon when a daemon serves them, and checks a calling worker's authority.
 
 Those commands read the config, the roles and PATH with blocking calls, so each runs in a thread. The records belong to
 the event loop, so a check of a worker's authority goes back to the loop, and the thread waits for it.

@@ -33,7 +33,7 @@ class LocalContext(Protocol):
 
 
 class WorkerAuthority(Protocol):
-    """Checks what a calling worker may ask. Only the daemon has the records for that, and only it serves workers."""
+    """Checks what a calling worker may ask. Only the daemon implements this, because the checks need its records."""
 
     @property
     def is_sandboxed(self) -> bool:
@@ -46,7 +46,7 @@ class WorkerAuthority(Protocol):
         """Refuse a current folder in which the worker could not spawn, since a worker can claim any folder."""
 
     def check_manages(self, worker_id: str, verb: str) -> None:
-        """Refuse the worker unless it manages this other one. `verb` names the refused action in the error."""
+        """Refuse the calling worker unless it manages `worker_id`. `verb` names the refused action in the error."""
 
     def plan_spawn(self, options: SpawnOptions, worker_id: str | None, *, fresh: bool) -> LaunchPlan:
         """Plan a spawn by the worker, with all the checks that the spawn itself would go through."""

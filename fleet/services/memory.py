@@ -28,7 +28,7 @@ _RECALLED_NOTES = 20
 
 
 class MemoryService:
-    """Keeps what the workers of one role know in common."""
+    """Stores and finds the notes that the workers of one role share, and reads a role's skills."""
 
     def __init__(self, records: Records, access: Access, paths: FleetPaths) -> None:
         self._store = records.store

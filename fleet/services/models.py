@@ -14,7 +14,7 @@ from fleet.settings.load import Settings, load
 
 
 def list_models(client: Client, harness_name: str | None, *, refresh: bool = False) -> ModelsResult:
-    """List the models of one harness, or of each installed one. In the second case, a failure is only a warning."""
+    """List the models of one harness, or of all installed harnesses. When listing all, a failure is a warning."""
     settings = load(client.paths.config, client.env)
     only = none_if_auto(harness_name)
     harnesses = [settings.harness(only)] if only else _installed_harnesses(client, settings)

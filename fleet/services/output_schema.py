@@ -19,7 +19,7 @@ _CODE_BLOCK = re.compile(r"^```\w*[ \t\r]*\n(.*?)^```", re.MULTILINE | re.DOTALL
 
 
 class Validation(NamedTuple):
-    """Holds the value in a reply, and all that is wrong with it."""
+    """Holds the JSON value in a reply, and the ways in which that value does not fit the schema."""
 
     value: Any
     problems: list[str]
@@ -87,7 +87,7 @@ class OutputSchema:
 
 
 def _value_in(reply: str) -> Any:
-    """Return the JSON value that a reply is or, since models like to add words, that its only code block holds."""
+    """Parse a reply as JSON. Models often add words, so a reply's only code block is tried if that fails."""
     try:
         return _parse(reply)
     except ValueError:
@@ -98,7 +98,7 @@ def _value_in(reply: str) -> Any:
 
 
 def _parse(text: str) -> Any:
-    """Parse JSON that can be passed on: with finite numbers, and without half of a surrogate pair."""
+    """Parse JSON, and raise `ValueError` for NaN, an infinity or half of a surrogate pair, which cannot be sent on."""
 
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"{constant} is no JSON number")

@@ -38,7 +38,7 @@ class PipelineOptions:
     def to_request(
         self, request: RequestContext, *, pipeline: str | None, roles: list[str], task: str | None
     ) -> PipelineRequest:
-        """Return the request to run a pipeline, or else some roles, in the caller's folder. A drain has no task."""
+        """Return the request to run a pipeline, or else `roles`, in the caller's folder. A drain's `task` is None."""
         if task is not None:
             check_text("task", task)
         check_command(self.check)

@@ -124,7 +124,7 @@ class PipelineService:
         detach: bool,
         timeout: float | None,
     ) -> PipelineRunStatusResult:
-        """Go on with a run that failed or was cancelled. Any other run is only followed."""
+        """Restart a run that failed or was cancelled, and follow it. A run in any other state is only followed."""
         request.require_command("pipeline resume")
         check_timeout(timeout)
         job = self._tracker.find_own(request.principal, name, "resume")
@@ -148,7 +148,7 @@ class PipelineService:
         return await self._tracker.follow(request, job, self._show, detach=detach, timeout=timeout)
 
     def give_verdict(self, request: RequestContext, verdict: str, *, notes: str, flags: list[str]) -> VerdictResult:
-        """Record `pass` or `fail` on the turn that the calling worker has as a stage."""
+        """Record the calling worker's verdict, `pass` or `fail`, for the pipeline stage that it is working on."""
         request.require_command("pipeline verdict")
         worker = self._access.own_worker(request.principal)
         job = self._store.jobs.get(worker.launch.job or "")
@@ -178,7 +178,7 @@ class PipelineService:
             return retrying.restart(self._engine, job, params, env)
 
     def _claim_again(self, task: Task, job: Job, params: PipelineParams) -> None:
-        """Give a run its task back, unless the run's work would then close a task that asks for something else."""
+        """Claim a board task again for a resumed run. Refuse if the task's text has changed since the run began."""
         if task.is_open and task.text != params.task:
             problem = f"cannot resume {job.id}: task {task.id} has been rewritten, and the run has the old text"
             hint = f"to start the task again with its new text: agent_fleet task update {task.id} --reopen"

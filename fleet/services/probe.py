@@ -1,4 +1,4 @@
-"""Serves `maintenance.probe` in the daemon: starts a sandbox, asks it one thing, and removes it."""
+"""Does the daemon's part of `maintenance.probe`: it starts a sandbox, runs one check there, and removes it."""
 
 from __future__ import annotations
 

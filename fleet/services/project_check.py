@@ -1,4 +1,4 @@
-"""Tries a project as a landing would, for `doctor --project`: in a private workspace, in the sandbox, with no model."""
+"""Runs a project's setup and checks for `doctor --project`, in a sandboxed private workspace and without a model."""
 
 from __future__ import annotations
 

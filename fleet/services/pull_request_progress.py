@@ -1,4 +1,4 @@
-"""Tells the caller of `land --follow` how its pull request goes, until nothing is left for the worker to do."""
+"""Reports a pull request's progress to the caller of `land --follow`, until the worker has nothing left to fix."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def view_of(job: Job) -> FollowView:
 
 
 def result_so_far(job: Job, workspace: Workspace) -> LandingResult:
-    """Return the result for a caller who joins the following of a pull request, and starts no landing."""
+    """Return the result of `land --follow` when a job already follows the pull request, so no landing starts."""
     current = status.of_job(job)
     known = {**(workspace.landing or {}), "worker": current.worker, "dryRun": False, "warnings": [], "checks": []}
     summary = f"the work of {current.worker} is in {current.url}"

@@ -28,7 +28,7 @@ class Reading(Generic[Shown]):
     failure: FleetError | None = None
 
     def acknowledge(self, store: Store, request: RequestContext) -> Shown:
-        """Mark as read the inbox items that the result makes needless. Then return the result, or raise the failure."""
+        """Mark as read the inbox items that repeat the result. Then return the result, or raise the failure."""
         if self.repeated_items and request.principal.access != "read":
             store.mail.mark_read(request.principal.mailbox, self.repeated_items, request.id)
         if self.failure:

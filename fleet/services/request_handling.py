@@ -90,7 +90,7 @@ class RequestService:
         return await token_limits.limited(self._core, request, command, arguments)
 
     def acknowledge(self, request: RequestContext, reading: Reading[Shown]) -> Shown:
-        """Mark as read the caller's mail that a reading repeats. Then return its result, or raise its failure."""
+        """Mark as read the caller's mail that repeats a wait's result. Then return that result, or raise its error."""
         return reading.acknowledge(self._records.store, request)
 
     def record_snapshot(self, request: RequestContext, reading: WorkspaceReading[Shown]) -> Shown:

@@ -1,4 +1,4 @@
-"""Deletes the records of ended workers, and whatever else is due to go."""
+"""Serves `forget`, `prune` and `cleanup`, which delete ended workers' records and whatever else has expired."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class RetentionService:
         self._cleanup_lock = asyncio.Lock()
 
     async def forget(self, request: RequestContext, worker_id: str, *, acknowledge: bool, discard: bool) -> PruneResult:
-        """Delete one ended worker's record and its workspace. Naming it with `discard` counts as acknowledging."""
+        """Delete one ended worker's record and its workspace. `discard` implies `acknowledge`."""
         request.require_command("forget")
         return await self._forget(request, [worker_id], acknowledge=acknowledge or discard, discard=discard)
 

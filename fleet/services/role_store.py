@@ -1,4 +1,4 @@
-"""Adds roles to the user's own store. It needs no daemon, and runs nothing that a role says."""
+"""Adds roles to the user's own store. It needs no daemon, and runs none of a role's commands."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lists, shows, checks and removes roles. It needs no daemon, and runs nothing that a role says."""
+"""Lists, shows, checks and removes roles. It needs no daemon, and runs none of a role's commands."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _DESCRIPTION_CHARS = 200
 
 
 def list_roles(caller: CallerContext) -> RoleListResult:
-    """List each role that a name would find, and each broken one."""
+    """List the available roles. A role that another of the same name hides is left out, unless it is broken."""
     caller.require_command("role list")
     if caller.worker:
         caller.worker.check_current_folder()

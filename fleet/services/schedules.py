@@ -42,7 +42,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,29}")
 
 
 class ScheduleService:
-    """Keeps each schedule's record, its saved environment and its timer together."""
+    """Serves the `schedule` commands, and keeps each schedule's record, saved environment and timer in step."""
 
     def __init__(self, core: Core, engine: JobEngine, *, access: Access, timers: Timers) -> None:
         self._core = core
@@ -76,7 +76,7 @@ class ScheduleService:
             params, warnings = await self._plan(schedule, name, request.env)
             for warning in warnings:
                 request.warn(warning)
-            # With no branch checked out, it would start from the same commit for ever.
+            # A start without a branch is not saved, because every run would then begin at the same commit.
             if params.start and params.start.target:
                 schedule.start = params.start.model_dump(exclude={"warnings"})
         view = await self._view(schedule)  # This refuses a calendar that systemd cannot read.
@@ -172,7 +172,7 @@ class ScheduleService:
         return schedule
 
     def _persistent_worker(self, manager: Principal, worker_id: str) -> Worker:
-        """Return a live worker of this manager. Refuse a worker that its lease would end before the schedule is due."""
+        """Return the worker that a scheduled message goes to. It must be live, persistent and this manager's."""
         worker = self._access.find_managed(manager, worker_id, "schedule a message to")
         if worker.ended_at:
             hint = f"start it again: agent_fleet spawn --id {worker.id}"

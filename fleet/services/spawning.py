@@ -59,7 +59,8 @@ class SpawningService:
     ) -> Worker:
         """Record a new worker with its workspace and its task, without waiting for it to start.
 
-        A tethered worker is stopped once it has no caller, so the caller must register as present before it awaits.
+        A `tethered` worker, which `run` starts, is stopped when its caller has gone. The caller must therefore enter
+        `core.callers.present` before it next awaits.
         """
         request.require_command("run" if tethered else "spawn")
         if task is not None:
@@ -96,7 +97,7 @@ class SpawningService:
         return worker
 
     async def until_ready(self, request: RequestContext, worker: Worker) -> Worker:
-        """Wait for the handshake of a worker that this request admitted. One that is not tethered may stay queued."""
+        """Wait until a new worker's harness is ready. Unless the worker is tethered, return early if it is queued."""
         request.require_command("run" if worker.tethered else "spawn")
         workers = self._records.workers
         worker = await self._unreachable.until_started(request, worker, self._until_started_or_held(worker))

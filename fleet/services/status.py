@@ -55,7 +55,7 @@ class StatusService:
         self._access = access
 
     def list_workers(self, request: RequestContext, *, everyone: bool = False) -> ListResult:
-        """List the caller's recent workers and the orphans that it could adopt or, with `everyone`, all of them.
+        """List the caller's recent workers and the orphans that it could adopt. `everyone` lists all recent workers.
 
         Each worker is read only as the result is sent, so a long list takes little memory and lets other work run.
         """
@@ -185,7 +185,7 @@ class StatusService:
 
 def start_of_task(records: Records, worker: Worker, most_chars: int) -> str | None:
     """Return the start of the first message of a worker's conversation, or None if it has had no message."""
-    # The role's `initialPrompt` precedes the task. A search for one message too many would read a whole transcript.
+    # A role's `initialPrompt` comes before the task. Asking for a message that is missing reads a whole transcript.
     count = 2 if records.store.message(f"{worker.conversation.id}-first") else 1
     texts = list(itertools.islice(_first_messages(records, worker, count), count))
     if not texts:

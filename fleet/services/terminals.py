@@ -60,7 +60,7 @@ class TerminalService:
         raise FleetError(ErrorCode.NOT_RUNNING, f"{worker.id} has ended")
 
     async def _find_with_workspace(self, request: RequestContext, worker_id: str) -> Worker:
-        """Return the worker, after making its workspace again if it has ended and that was released."""
+        """Return a worker that the caller manages. If it has ended, first restore its released workspace."""
         worker = self._access.find_managed(request.principal, worker_id, "enter")
         if not worker.ended_at:
             return worker
@@ -83,14 +83,14 @@ class TerminalService:
         )
 
     async def _join_to_host(self, host: str, run_id: str, socket: str, request_id: str) -> str | None:
-        """Carry the caller's socket to a run on a host, and return its path there. Return None if it is gone."""
+        """Forward the caller's socket to a run on a host, and return the path there, or None if the socket is gone."""
         connection = self._core.hosts.connection(host)
         caller = self._core.runner.connect_to_terminal_socket(socket)
         return await connection.call(TerminalCalls.listen, run_id, request_id, caller) if caller else None
 
 
 def _warn_of_changed_sandbox(request: RequestContext, worker: Worker) -> None:
-    """Warn if a visit to an ended worker has another sandbox than the worker had."""
+    """Warn if the sandbox of a shell in an ended worker differs from the sandbox that the worker had."""
     before = worker.launch_before_visit
     if before and before.grants != worker.launch.grants:
         request.warn(f"{worker.id} has ended, so this visit lacks its {GRANT_FLAGS}")

@@ -16,7 +16,7 @@ from fleet.wire import Json
 _WIDENING_ARGUMENTS = ("read", "write", "env", "socket", "mcp", "allowHost", "port")
 _ONLY_WITH_FULL_TOKEN = (
     "checkout",  # This writes to any folder.
-    "memory add",  # These two put words before every worker of a role, whatever its rights.
+    "memory add",  # This and the next add text to the prompt of every worker of a role, whatever its rights.
     "memory approve",
     "schedule run",  # A schedule runs with the rights of whoever made it.
     "task sync",  # This reaches any remote that a repository's config names.

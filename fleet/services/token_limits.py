@@ -32,7 +32,7 @@ _OTHER_IDS = ("task", "pipeline", "memory", "file", "link", "scratch")
 
 
 async def limited(core: Core, request: RequestContext, command: Command, arguments: Json) -> RequestContext:
-    """Refuse a call that the caller's token does not allow. Return the request with which to carry out any other."""
+    """Refuse a call that the caller's token does not allow. Otherwise return the request to run the call with."""
     if request.principal.access == "full":
         return request
     token_arguments.check(request.principal.access, command, arguments)

@@ -34,7 +34,7 @@ class _Start(NamedTuple):
 
     # The number of its first entry.
     seq: int
-    # How many of that entry's last lines belong to it, if not all do.
+    # If only the end of that entry is wanted, this is the number of its last lines to show.
     lines: int | None = None
 
 

@@ -29,7 +29,7 @@ class UsageService:
         self._store = core.records.store
 
     async def report(self, request: RequestContext, *, by: str, days: int, since: str | None) -> UsageResult:
-        """Return the usage of the last days or since a moment, for each worker, role, model or other group."""
+        """Return the usage of the last `days` days or since a moment, grouped by worker, role, model or another key."""
         request.require_command("usage")
         if by not in GROUPINGS:
             raise unknown("grouping", by, GROUPINGS)

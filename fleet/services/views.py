@@ -97,7 +97,7 @@ def _show_as_on_host(store: Store, worker: Worker, view: WorkerView) -> None:
 
 
 def fields_of(view: Result) -> dict[str, Any]:
-    """Return the fields that a view has in its JSON, from which a larger view can be made."""
+    """Return the fields that are set in a view, as keyword arguments for building a subclass of that view."""
     return {name: value for name, value in view if name in view.model_fields_set}
 
 

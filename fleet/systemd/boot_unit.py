@@ -1,4 +1,4 @@
-"""Installs the unit that starts the daemon at boot. Workers on other hosts cannot start it, as local ones do."""
+"""Installs the unit that starts the daemon at boot. Unlike local workers, remote ones cannot start the daemon."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from fleet.errors import ErrorCode, FleetError
 
 
 async def next_time(calendar: str) -> str:
-    """Return when an expression is next due, in systemd's words. One that passes is safe to put in a unit's file."""
+    """Return when a calendar expression is next due. An expression that is not refused is safe in a unit file."""
     hint = "write it as for OnCalendar, such as daily, hourly, or 'Mon..Fri 02:00'; see `man systemd.time`"
     if re.fullmatch(r"[\w*][\w *:,./~+-]{0,200}", calendar, re.ASCII):
         if (program := system_programs.find("systemd-analyze")) is None:

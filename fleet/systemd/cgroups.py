@@ -43,7 +43,7 @@ def folder_is_populated(path: Path) -> bool:
 
 
 def pids(cgroup: str) -> list[int]:
-    """Return the processes that are directly in a cgroup. One that no longer exists has none."""
+    """Return the PIDs that are directly in a cgroup. The list is empty if the cgroup no longer exists."""
     return [int(pid) for pid in _read(folder(cgroup) / "cgroup.procs").split()]
 
 

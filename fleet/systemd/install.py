@@ -150,7 +150,7 @@ async def set_schedules(paths: FleetPaths, manager: SystemdClient, calendars: Ma
 
 
 async def _install_timer(paths: FleetPaths, manager: SystemdClient, kind: str, words: list[str], **values: str) -> None:
-    """Install or update a timer and its service, which outlive a logout, unlike the daemon's units."""
+    """Install or update a timer and its service. Unlike the daemon's unit files, their files survive a logout."""
     folder = await manager.own_unit_folder()
     stem = "-".join([paths.name, kind, *words])
     replaces = False

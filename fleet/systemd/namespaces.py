@@ -1,7 +1,7 @@
 """Boots a real `systemd --user` on a machine that has none.
 
 The manager runs without capabilities, in user, PID, mount and cgroup namespaces of its own, so that
-nothing it does can act on the machine. When PID 1 of those namespaces exits, all in them ends.
+nothing it does can act on the machine. When PID 1 of those namespaces exits, every process in them ends.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ Report = Callable[[FleetError], None]
 
 
 def contain(name: str, init: Callable[[], int], report: Report, more_namespaces: int = 0) -> int:
-    """Run `init` as PID 1 of new namespaces, in a new cgroup, and return its status once all in them has ended."""
+    """Run `init` as PID 1 of new namespaces, in a new cgroup, and return its status after every process ends."""
     cgroup = cgroups.folder(cgroups.of_process("self")) / name
     try:
         cgroup.mkdir()
@@ -75,7 +75,7 @@ def contain(name: str, init: Callable[[], int], report: Report, more_namespaces:
 
 
 def cover(folder: Path, keep: Iterable[Path]) -> None:
-    """Put an empty tmpfs over a folder, and bring back some of what was in it."""
+    """Hide a folder under an empty tmpfs, except for the paths in `keep`."""
     kept = sorted(path for path in keep if path.is_relative_to(folder))
     links = {path: os.readlink(path) for path in kept if path.is_symlink()}
     handles = {path: os.open(path, os.O_PATH) for path in kept if path not in links}

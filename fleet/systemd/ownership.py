@@ -22,7 +22,7 @@ PRIVATE_FOR = "AGENT_FLEET_PRIVATE_MANAGER"
 
 
 def claim(paths: FleetPaths, *, private: bool) -> int:
-    """Take the state for this machine's manager. The claim needs the returned descriptor kept open."""
+    """Claim the state folder for this machine's manager. Return a descriptor that must stay open for the claim."""
     mine = _identity(private=private)
     lock = open_lock(paths)
     if not _take(lock):
@@ -39,7 +39,7 @@ def claim(paths: FleetPaths, *, private: bool) -> int:
 
 
 def release(paths: FleetPaths, *, private: bool) -> None:
-    """Give up this manager's claim. Another's is left alone."""
+    """Give up this manager's claim on the state folder. A claim by another manager is left alone."""
     if _recorded(paths) == _identity(private=private):
         _record(paths).unlink(missing_ok=True)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from fleet.model.unit import Unit
 from fleet.systemd.manager import SystemdClient
 
-# systemd compares every name that it is asked for with every unit, so the whole list is quicker for more than this.
+# systemd compares each requested name with every unit. Above this many names, listing all the units is quicker.
 _MOST_NAMES = 20
 
 

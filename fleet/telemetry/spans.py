@@ -20,7 +20,7 @@ class Parent(NamedTuple):
     is_sampled: bool | None = None
 
     def below(self, *identity: object) -> Parent:
-        """Return the place under the span that has this identity."""
+        """Return the `Parent` for the children of the span that has this identity."""
         return self._replace(span=span_id(*identity))
 
 
@@ -41,7 +41,7 @@ def span_id(*identity: object) -> str:
 
 
 def top_of_trace(traceparent: str, *identity: object) -> Parent:
-    """Return the place of an outermost span: under the caller's W3C `traceparent`, or else in a trace of its own."""
+    """Return the `Parent` of an outermost span, which is the caller's W3C `traceparent` or else a new trace."""
     if given := _TRACEPARENT.fullmatch(traceparent.strip()):
         return Parent(given[1], given[2], is_sampled=bool(int(given[3], 16) & 1))
     return Parent(_digest(identity)[-32:])

@@ -15,7 +15,7 @@ from fleet.wire import Json
 async def call(caller: Client, command: str, arguments: Json, on_entry: Callable[[Json], None] | None = None) -> Json:
     """Run a command as `caller`, and pass each entry that it streams to `on_entry`. Cancelling this hangs up.
 
-    The call has a thread of its own, because a long call in one of the loop's threads would keep us from quitting.
+    The call has a daemon thread of its own, because a long call in the loop's thread pool would delay quitting.
     """
     loop = asyncio.get_running_loop()
     done: asyncio.Future[Json | FleetError] = loop.create_future()

@@ -1,4 +1,4 @@
-"""Serves what the pages' script asks for: the login, parts of pages, actions, files, and word of changes."""
+"""Serves the requests of the pages' script: the login, parts of pages, actions, files, and the stream of changes."""
 
 from __future__ import annotations
 

@@ -54,7 +54,7 @@ class ServerOptions(NamedTuple):
 
     @property
     def localhost_origins(self) -> list[str]:
-        """Return the origin with the name `localhost`, if that leads here. It is for programs, and not for browsers.
+        """Return the `localhost` origin of a server on loopback. Programs may use it, but browsers may not.
 
         That name has two addresses, and a worker could listen on the one that the server does not.
         """

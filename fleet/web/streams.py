@@ -1,4 +1,4 @@
-"""Passes the notes of a streaming command on as server-sent events."""
+"""Sends the entries and warnings of a streaming command to an HTTP caller, as server-sent events."""
 
 from __future__ import annotations
 

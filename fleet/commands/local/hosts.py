@@ -1,4 +1,4 @@
-"""Defines the commands that set hosts up and remove them. They run in the caller's process, beside its SSH agent."""
+"""Defines the commands that set hosts up and remove them. They run in the caller's process, to use its SSH agent."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Defines the `role` commands that read roles. None of them needs a daemon, or runs anything that a role says."""
+"""Defines the `role` commands that read roles. None of them needs a daemon, or runs any of a role's commands."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from fleet.wire import Json
 
 @command("session-ended", where="here", hidden=True)
 def session_ended(client: Client) -> Json:
-    """Tell the daemon that a manager's session is ending. Without a daemon it has no worker, so none is started."""
+    """Tell the daemon that a manager's session is ending. If no daemon is running, do nothing."""
     if not client.daemon_is_running():
         return {}
     return client.call("manager-leaves", {}) or {}

@@ -15,7 +15,7 @@ from fleet.wire import Json
 def news(
     client: Client, *, after: Annotated[int, Arg("Continue from the `after` that the last call returned.")] = 0
 ) -> Json:
-    """Run `await-news` for an extension, until its harness closes our standard input, as it does by dying."""
+    """Wait for new mail on behalf of a harness's extension. Give up when standard input closes at the harness's end."""
 
     def hang_up_with_the_harness() -> None:
         os.read(0, 1)

@@ -98,5 +98,5 @@ def _stop_all(client: Client) -> list[WorkerView] | list[StoppedUnitView]:
 def _views(workers: list[Json]) -> list[WorkerView] | list[StoppedUnitView]:
     try:
         return [WorkerView.model_validate(worker) for worker in workers]
-    except TypeError:  # A daemon of a later release may show more, and that must not keep the fleet from ending.
+    except TypeError:  # A daemon of a later release may send more fields, which must not prevent the shutdown.
         return [StoppedUnitView(id=each["id"], unit=each["unit"], state=each["state"]) for each in workers]

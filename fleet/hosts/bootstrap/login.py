@@ -38,7 +38,7 @@ def capture() -> tuple[dict[str, str] | None, str]:
 
 
 def completed(variables: dict[str, str]) -> dict[str, str]:
-    """Return variables without those of one session, and with those that every login should have."""
+    """Remove the variables that belong to one session, and add defaults for those that every login should have."""
     account = pwd.getpwuid(os.getuid())
     defaults = {
         "HOME": account.pw_dir,

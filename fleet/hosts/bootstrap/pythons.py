@@ -23,7 +23,7 @@ _HOW_TO_INSTALL = "install Python 3.11 or later there; without root: uv python i
 
 
 def choose(env: Mapping[str, str], home_abi: str, home_name: str) -> dict[str, Any]:
-    """Return the path, version and ABI of the best Python. The best can load the home's compiled packages."""
+    """Return the path, version and ABI of a usable Python. Prefer one that can load the home's compiled packages."""
     usable, too_old = [], []
     for path in sorted(dict.fromkeys(_candidates(env)), key=lambda each: os.path.basename(each) != home_name):
         python = _describe(path, env)

@@ -50,7 +50,7 @@ def _add(client: Client, options: AddOptions, *, execute: bool) -> HostAddResult
 
 
 def _describe(client: Client, options: AddOptions, earlier: Host | None, *, execute: bool) -> Host:
-    """Return the host as far as it is known before connecting. It keeps whatever the options do not change."""
+    """Return the host's record as it is before connecting. A known host keeps what the options do not change."""
     ssh_program = find_program("ssh", client.env)
     if ssh_program is None:
         hint = "on Debian and Ubuntu: sudo apt-get install openssh-client"

@@ -19,7 +19,7 @@ from fleet.wire import OPERATOR
 
 
 def check_hosts(client: Client) -> list[Diagnostic]:
-    """Return one check for each host, followed by those of the checks on that host which found something."""
+    """Return a summary check for each host, followed by the warnings and failures of the checks made on that host."""
     try:
         hosts = registry.read_all(client.paths)
         views = {view.name: view for view in _ask_daemon(client)} if hosts else {}

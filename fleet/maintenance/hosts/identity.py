@@ -1,4 +1,4 @@
-"""Recognises the account behind an SSH target, so that one account never has two names or one name two accounts."""
+"""Recognises the account behind an SSH target, so that each host name stands for one account, and the reverse."""
 
 from __future__ import annotations
 

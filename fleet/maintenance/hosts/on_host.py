@@ -36,7 +36,7 @@ _ShortText = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,500}$")]
 
 
 class Request(BaseModel):
-    """Says what the home wants done."""
+    """Holds the home's request to a host: to run the checks, or to install Nomad's client."""
 
     action: Literal["check", "install_client"]
     host: Host
@@ -54,7 +54,7 @@ class Report(BaseModel):
     # The harnesses that workers can use, each with its command.
     harnesses: Annotated[dict[_ShortText, _ShortText], Field(max_length=100)] = {}
     total_memory_mb: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    # What a team's cluster knows the machine by.
+    # The facts by which the machine is found among the nodes of a team's cluster.
     machine_facts: team.MachineFacts | None = None
 
 

@@ -68,7 +68,7 @@ class HostSetup:
         return report
 
     def activate(self, account: identity.Account, report: on_host.Report, *, node: str | None, restart: bool) -> None:
-        """Make the installation the one that runs, save the host, and wait until the host can take workers."""
+        """Point the host's launcher at the new build, save the host's record, and wait until it can take workers."""
         host, session, paths = self.host, self._session, self._client.paths
         host.build = build_id()
         identity.write_mark(session, host, account)

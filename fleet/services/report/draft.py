@@ -64,5 +64,5 @@ class Draft:
         return moment is not None and moment >= self.since
 
     def as_starter(self, command: str, job: Job) -> str:
-        """Return a command that only a job's own manager may run, with `--manager` if the caller is somebody else."""
+        """Add `--manager` to a command that only a job's own manager may run, unless the caller is that manager."""
         return command if job.manager == self._manager else f"{command} --manager {shlex.quote(job.manager)}"

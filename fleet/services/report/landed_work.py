@@ -127,7 +127,7 @@ def _add_followed_pull_requests(draft: Draft) -> set[str]:
 
 
 def _describe_unfollowed(pull_request: Json) -> tuple[Section, str]:
-    """Return the section and the sentence for a pull request of which only its landing's result is known."""
+    """Return the report's section and text for a pull request that is not followed, from its landing's result."""
     url = pull_request["url"]
     if pull_request.get("merged"):
         return "landed", f"{url} was merged."
@@ -138,7 +138,7 @@ def _describe_unfollowed(pull_request: Json) -> tuple[Section, str]:
 
 
 def _latest_landings(draft: Draft) -> list[Job]:
-    """Return the recent landings that delivered work. Of several to the same branch from one workspace, the last."""
+    """Return the recent landings that delivered work. Only a workspace's last landing to each branch counts."""
     latest = {}
     for job in draft.jobs:
         has_delivered = job.result.get("outcome") in ("merged", "fetched", "pull_request")

@@ -238,7 +238,7 @@ def _add_worker(draft: Draft, worker: Worker) -> None:
 
 
 def _has_finished_job(draft: Draft, worker: Worker) -> bool:
-    """Return whether a worker's job has ended well. No other item then mentions work that the job left behind."""
+    """Return whether a worker's job has succeeded. No other item then reports work that the job left unlanded."""
     job = draft.store.jobs.get(worker.launch.job or "")
     if job and job.kind == "landing":
         job = draft.store.jobs.get(job.parent or "")
