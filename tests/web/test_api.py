@@ -39,6 +39,7 @@ def test_a_program_runs_a_worker_and_follows_its_events(tiny, server):
     token = server.token("ci")
     assert token not in "".join(path.read_text() + path.name for path in tiny.paths.state.glob("web/*/*"))
     assert json.load(server.open("GET", "/api/v1/openapi.json", token)) == openapi.description()
+    assert server.ok(token, "inbox", timeout=1)["warnings"] == ["--timeout has no effect without --wait"]
     upload = "notes.txt/base64," + base64.b64encode(b"from the API").decode()
     server.ok(token, "spawn", id="one", permissionProfile="review-readonly")
     read = "shell cat $(find $AGENT_FLEET_ARTIFACTS/attachments -name notes.txt)"
