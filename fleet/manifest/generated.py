@@ -1249,7 +1249,7 @@ ALL_COMMANDS = (
             Parameter('id', str, REQUIRED, True, Arg('The id of the worker.')),
         )),
     Command('feed', 'workers', 'fleet.commands.terminal', hidden=True,
-        description='Stream every worker to `top`, and then those that change, a few times a second at most.',
+        description='Stream every worker, and then each worker that changes, a few times a second at most.',
         result={},
         parameters=(
         )),
@@ -1366,7 +1366,7 @@ ALL_COMMANDS = (
         parameters=(
         )),
     Command('news', 'workers', 'fleet.commands.local.session_hooks', where='here', hidden=True,
-        description='Run `await-news` for an extension, until its harness closes our standard input, as it does by dying.',
+        description="Wait for new mail on behalf of a harness's extension. Give up when standard input closes at the harness's end.",
         result={},
         parameters=(
             Parameter('after', int, 0, False, Arg('Continue from the `after` that the last call returned.')),
@@ -1456,7 +1456,7 @@ ALL_COMMANDS = (
             Parameter('name', str, REQUIRED, True, Arg('The name of the schedule.')),
         )),
     Command('session-ended', 'workers', 'fleet.commands.local.session', where='here', hidden=True,
-        description="Tell the daemon that a manager's session is ending. Without a daemon it has no worker, so none is started.",
+        description="Tell the daemon that a manager's session is ending. If no daemon is running, do nothing.",
         result={},
         parameters=(
         )),
