@@ -205,7 +205,9 @@ class _Planner:
     def _route_for(self, options: SpawnOptions) -> Route:
         settings, env = self._settings, self._env
         if self._placement and not options.is_utility:
-            return eligibility.route_among(registry.read_all(self._paths), self._placement, options, settings)
+            hosts = registry.read_all(self._paths)
+            placement.refuse_if_host_is_gone(self._placement, hosts, self._flags, self._checkout)
+            return eligibility.route_among(hosts, self._placement, options, settings)
         return route(
             options,
             settings,
