@@ -172,7 +172,8 @@ class HostService:
         else:
             drain = f"if {name} is gone for good, give them up with `agent_fleet host remove {name} --force`"
         if workers:
-            hint = f"{drain}, or stop them: agent_fleet stop {' '.join(workers)}"
+            stop = "stop" if self._hosts.is_reachable(name) else "stop --force"
+            hint = f"{drain}, or stop them: agent_fleet {stop} {' '.join(workers)}"
             raise FleetError(ErrorCode.NOT_EMPTY, f"{name} still has workers: {', '.join(workers)}", hint)
         if on_host:
             problem = f"{name} is still running a snapshot or a check in a workspace"
