@@ -164,7 +164,7 @@ class JobEngine:
         return job
 
     def pick_up(self) -> None:
-        """Go on with the jobs that the last daemon left."""
+        """Continue the unfinished jobs of the previous daemon."""
         unfinished = {job.id: job for job in self._store.jobs.open() if not job.awaits_decision}
         self._environments.keep_only(unfinished)
         for job in unfinished.values():
@@ -288,7 +288,7 @@ class JobEngine:
                 self._announce(job)
         if pause.questions:
             self._launch(job)
-        else:  # Whoever decides brings their own variables.
+        else:  # The person who approves or rejects the proof supplies new variables.
             self._environments.delete(job.id)
 
     def _end(self, job_id: str, state: str, *, result: Json, reason: Reason | None) -> None:

@@ -1,4 +1,4 @@
-"""Decides whether a launch is for the home or for another host, from its flags, its past and the config."""
+"""Decides whether a launch is for the home or for another host, from its flags, its earlier launch and the config."""
 
 from __future__ import annotations
 

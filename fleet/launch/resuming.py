@@ -64,7 +64,7 @@ def budget_after(given: Budget, before: Budget) -> Budget:
 
 
 def last_sandbox(launch: Launch) -> EarlierSandbox | None:
-    """Return the sandbox of a launch or, if it had none, the one that its worker had before."""
+    """Return a launch's sandbox or, for an unsandboxed launch, the sandbox that its worker had before."""
     if not launch.hardened:
         return launch.earlier_sandbox
     # A network that `grant` widened lasts only until the worker ends, so the narrower of the two modes is kept.

@@ -15,10 +15,10 @@ class InboxItem(NamedTuple):
     kind: str
     # None for a reply, which may be large and is kept with its message.
     text: str | None
-    # The id of the message or question that it answers.
+    # The id of the message or question that the item answers.
     about: str | None = None
     at: float = 0
-    # The id of the request that took it, so that a repeat of that request gets it again.
+    # The id of the request that read the item, so that a repeat of that request gets the item again.
     read_by: str | None = None
     seq: int | None = None
 

@@ -17,7 +17,7 @@ class Principal(NamedTuple):
     """Identifies a caller: the operator, a manager with a name, or a worker."""
 
     name: str
-    # Set for a call from inside a unit, which is known by its cgroup.
+    # This is set for a call from inside a worker's unit, which the daemon recognises by its cgroup.
     worker: Worker | None = None
     # Only a caller of the HTTP API can have less than `full`.
     access: TokenAccess = "full"

@@ -23,7 +23,7 @@ class ReviewComment(BaseModel):
 
 
 class Review(Row):
-    """Records the review of one worker's work. Its id is that of the worker's conversation."""
+    """Records the review of one worker's work, under the id of the worker's conversation."""
 
     comments: list[ReviewComment] = []
     # A hash of the diff of each file that is marked as reviewed. When the file changes, its hash is no longer here.

@@ -52,7 +52,7 @@ WORKER_MOVES: dict[State, set[State]] = {
 
 MESSAGE_MOVES: dict[Delivery, set[Delivery]] = {
     Delivery.QUEUED: {Delivery.OFFERED, Delivery.INTERRUPTED, Delivery.FAILED},
-    # Back to QUEUED only to be shown again as a repeat.
+    # A message goes back to QUEUED only when it is to be repeated, as after a restart.
     Delivery.OFFERED: {Delivery.SEEN, Delivery.QUEUED, Delivery.ANSWERED, Delivery.INTERRUPTED, Delivery.FAILED},
     Delivery.SEEN: {Delivery.QUEUED, Delivery.ANSWERED, Delivery.INTERRUPTED, Delivery.FAILED},
     Delivery.ANSWERED: set(),

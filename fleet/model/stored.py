@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-# For a model that has a field with `stored_as`.
+# A model that has a field with `stored_as` needs this as its `model_config`.
 KEEPS_STORED_NAMES = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
 

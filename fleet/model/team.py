@@ -21,7 +21,7 @@ class Claim(BaseModel):
     job: str | None = None
     # The id of the request that made the claim, so that a repeat of the request gets the same task.
     request: str = ""
-    # The tree that its worker had last landed when it claimed the task. That work is no evidence for this task.
+    # The tree that the worker had last landed when it claimed the task. That work is no evidence for this task.
     landed_before: str | None = None
     # The private workspace of a worker that claimed the task itself. Unlike the spawn, it stays after a resume.
     workspace: str | None = None
@@ -123,7 +123,7 @@ class Artifact(Row):
     size: int = 0
     sha256: str = ""
     created_by: str
-    # The mailbox of its creator.
+    # The mailbox of the artifact's creator.
     mailbox: str
     updated_at: float
     # A deleted artifact keeps its record, without its content, so that whoever looks for it learns what happened.
@@ -151,7 +151,7 @@ class Schedule(Row):
     repository: str | None = None
     # A `PipelineRequest`. The pipeline's file and its roles are read again for each run.
     request: Json
-    # The base and the target that were fixed when it was added.
+    # The base and the target that were fixed when the schedule was added.
     start: Json | None = None
     # For a schedule that drains the board: how many tasks run at once, and whether the drain waits for new ones.
     drain_workers: int | None = None

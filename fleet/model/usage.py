@@ -53,6 +53,6 @@ class Cooldown(NamedTuple):
     account: str
     since: float
     until: float
-    # Whether the provider named that time. If not, it doubles with each try.
+    # Whether the provider named the time in `until`. If not, the wait doubles with each try.
     is_stated: bool
     tries: int

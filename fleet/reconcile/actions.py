@@ -28,7 +28,7 @@ class LoginState:
 
 @dataclass(frozen=True)
 class WorkerFacts:
-    """Holds a live worker, and what is known beside its record. A hibernated worker with no mail has none of these."""
+    """Holds a live worker and what is known beside its record. A hibernated worker with no mail gets no facts."""
 
     worker: Worker
     open_messages: Sequence[Message] = ()
@@ -36,15 +36,15 @@ class WorkerFacts:
     # A worker that needs a caller has been without one since this time. It is None while the caller is there.
     alone_since: float | None = None
     cgroup_populated: bool = False
-    # systemd stops the proxy by itself, once the worker's unit has gone.
+    # Only a run that release 0.1.0 started has a proxy unit. systemd stops it once the worker's unit has gone.
     has_proxy: bool = False
     has_unread: bool = False
     login: LoginState | None = None
-    # The next three are on the monotonic clock. No rule of the lease is due before this one, if it is known already.
+    # The next three times are on the monotonic clock. No rule in `lease.py` is due before `quiet_until`.
     quiet_until: float | None = None
     # A shim that is not connected is given up at this time.
     shim_deadline: float | None = None
-    # The time for the handshake runs from here, if that is after the start of the run.
+    # The time limit for the handshake counts from this time, if it is after the start of the run.
     start_counts_from: float = 0
     # This says what keeps the worker from starting, other than a lack of room.
     obstacle: str | None = None
@@ -102,7 +102,7 @@ class Queue(OnWorker):
     """Keep a worker waiting, and record why."""
 
     why: str
-    # If only a person can put that right, the worker's manager is told.
+    # Whether only a person can remove the cause. The worker's manager is then told.
     needs_help: bool = False
 
 
@@ -175,7 +175,7 @@ class Interrupt(OnWorker):
 class Checkpoint(OnWorker):
     """Ask a worker for a handoff before its lease runs out."""
 
-    # The requests are counted from the worker's last activity.
+    # This numbers the requests for a handoff since the worker's last activity.
     number: int
 
 
@@ -199,7 +199,7 @@ class RestartForGrant(OnWorker):
 
 
 class SwitchTerminalMode(OnWorker):
-    """End this run, so that the next one is for a person at a terminal, or has its harness again."""
+    """End a worker's run, so that its next run is for a person at a terminal, or has its harness again."""
 
 
 class LeaveTerminal(OnWorker):
@@ -208,7 +208,7 @@ class LeaveTerminal(OnWorker):
 
 @dataclass(frozen=True)
 class Expire(OnWorker):
-    """Stop a worker whose time is up. A lease that has been renewed since this was decided stands."""
+    """Stop a worker whose lease or maxRuntime has run out, unless the lease has been renewed meanwhile."""
 
     reason: Reason
 
@@ -223,7 +223,7 @@ class BeginStop(OnWorker):
 
 @dataclass(frozen=True)
 class UnitDied(OnWorker):
-    """Fail a worker whose unit has failed without a last word from its shim."""
+    """Fail a worker whose unit has failed before its shim could report why."""
 
     exit: Exit
 

@@ -19,7 +19,7 @@ class Exhaustion(NamedTuple):
 
     # This names the limit as the user gave it, such as "--max-turns 3".
     flag: str
-    # The only limit that is reached is that on turns, and the last turn that it allows has just been taken.
+    # Whether only the limit on turns is reached, and the last turn that it allows has just been taken.
     is_last_turn: bool
 
     def stops_active_worker(self, worker: Worker, *, has_open_messages: bool) -> bool:

@@ -40,7 +40,7 @@ def _begin_runs(
     """Begin a run of each candidate if there is room. Otherwise make room for it, or keep it queued."""
     harness_limits = fleet.config.max_workers_per_harness
     awake = [each.worker for each in workers if each.worker.state in AWAKE and not each.worker.launch.is_utility]
-    # Each of these leaves, or can be made to, and so is room for one more.
+    # Each of these workers is stopping or can be hibernated, which frees one place.
     leaving = [worker for worker in awake if worker.state is State.STOPPING] + _able_to_hibernate(workers, fleet)
 
     for worker in candidates:
@@ -77,7 +77,7 @@ def _wants_to_run(facts: WorkerFacts) -> bool:
 
 
 def _place_in_queue(worker: Worker, now: float) -> tuple[bool, float]:
-    """Sort by the time of queueing. A time in the future is from before the clock was set back, so it goes first."""
+    """Return a queued worker's sort key. A time in the future is from before a clock change, so it goes first."""
     queued_at = worker.queued_at or now
     return queued_at <= now, queued_at
 

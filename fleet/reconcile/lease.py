@@ -1,4 +1,4 @@
-"""Decides what time does to a ready worker: when it is nudged, hibernated, asked for a handoff, or stopped.
+"""Decides when a ready worker is nudged, hibernated, marked as stalled, asked for a handoff, or stopped.
 
 The times here are on the monotonic clock, apart from `now` and the time in a `Recheck`.
 """
@@ -52,7 +52,7 @@ def quiet_until(facts: WorkerFacts, fleet: FleetFacts) -> float:
 
 
 def expiry(worker: Worker, config: Config) -> float | None:
-    """Return when a worker is stopped unless it is active first, or None if it has no lease or that is paused."""
+    """Return when a worker's lease runs out, or None if the worker has no lease or its lease is paused."""
     if worker.launch.persistent or worker.is_paused or worker.state not in (State.IDLE, State.WORKING):
         return None
     return worker.clock.active + 60 * (config.idle_timeout_minutes + config.cleanup_grace_minutes)
@@ -66,7 +66,7 @@ def may_hibernate(facts: WorkerFacts) -> bool:
 
 
 def silent_since(worker: Worker) -> float:
-    """Return when a worker's turn last showed any activity, or else when it began."""
+    """Return when a worker's turn last showed any activity, or else when the turn began."""
     return max(worker.clock.active, worker.clock.offered)
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from fleet.reconcile.actions import Directive, InstallToken, LoginState, Recheck, RenewLogin, WorkerFacts
 
-# A login that stays due is renewed again this often.
+# If a login still needs renewing after a renewal, the next attempt comes this much later.
 RENEW_AGAIN_SECONDS = 60
-# Messages wait this long for one keeper.
+# Messages wait at most this long for a keeper to renew the login.
 RENEWAL_WAIT_SECONDS = 120
 
 
@@ -21,7 +21,7 @@ class LoginDirectives(NamedTuple):
 
 
 def keep_fresh(facts: WorkerFacts, now: float) -> LoginDirectives:
-    """Return the directives for a worker that needs its login now. An idle worker does not, and so sets no timer."""
+    """Return the directives that keep a busy worker's login fresh. An idle worker's login is left alone."""
     worker, login = facts.worker, facts.login
     if login is None or (worker.limited_until or 0) > now:
         return LoginDirectives([], is_renewing=False)

@@ -9,7 +9,7 @@ from fleet.model.usage import Cooldown
 from fleet.model.worker import Worker
 from fleet.wire_types import Cause
 
-# Where a provider names no reset, the wait doubles from the first of these up to the second.
+# If a provider does not say when its limit ends, the cool-down doubles from the first length up to the longest.
 _FIRST_COOLDOWN_SECONDS = 15
 _LONGEST_COOLDOWN_SECONDS = 1800
 _MOST_DOUBLINGS = 10

@@ -193,7 +193,7 @@ class Runner(Protocol):
 
 
 class HomeRunner(Runner, Protocol):
-    """Adds what the daemon does in this way only on its own machine."""
+    """Adds the methods that the daemon calls only on its own machine. Other hosts have separate calls for these."""
 
     # Units.
 

@@ -32,7 +32,7 @@ from fleet.store.spending import Spending
 from fleet.store.tables import Table
 from fleet.wire_types import Finding
 
-# Not long, since the daemon does nothing else meanwhile. It is the only writer, so a lock is somebody's mistake.
+# A wait for a lock blocks the daemon, so it is short. The daemon is the only writer, so no lock is expected.
 _BUSY_SECONDS = 1
 KEPT_EACH, _ENTRY_CHARS = 20_000, 2**18
 _KEPT_TOMBSTONES = 10_000
@@ -176,7 +176,7 @@ class Store:
         return self.workspaces.get(worker.launch.checkout.id) if worker.launch.checkout else None
 
     def changed_workspace(self) -> Workspace | None:
-        """Return any workspace in which a turn has ended since its last snapshot."""
+        """Return any workspace whose files may have changed since its last snapshot."""
         return next((row for row in self.workspaces.open() if row.changes != row.seen), None)
 
     def live_workers(self) -> list[Worker]:
@@ -230,7 +230,7 @@ class Store:
         return [path for [path] in self._db.execute("SELECT DISTINCT repository FROM workers WHERE ended_at IS NULL")]
 
     def save_worker(self, worker: Worker) -> State | None:
-        """Store a worker's record, and return the state that it was in before. An illegal move is refused."""
+        """Store a worker's record, and return the worker's earlier state. An illegal change of state is refused."""
         before = None
         if row := self._db.execute("SELECT spawn_id, run_id, state FROM workers WHERE id = ?", [worker.id]).fetchone():
             is_new_spawn, is_new_run, before = row[0] != worker.spawn_id, row[1] != worker.run_id, State(row[2])
@@ -338,7 +338,7 @@ class Store:
             self._db.execute("INSERT INTO texts VALUES (?, 'attachments', ?)", [message.id, json.dumps(attachments)])
 
     def save_message(self, message: Message, reply: str | None = None) -> None:
-        """Store a message's new state, and its reply if it has one. An illegal move is refused."""
+        """Store a message's new state, and its reply if it has one. An illegal change of state is refused."""
         [[before]] = self._db.execute("SELECT state FROM messages WHERE id = ?", [message.id])
         if message.state not in {before, *MESSAGE_MOVES[Delivery(before)]}:
             raise IllegalMove(f"message {message.id}: {before} to {message.state}")

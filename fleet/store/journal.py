@@ -19,7 +19,7 @@ class Event(NamedTuple):
     manager: str
     kind: str
     text: str
-    # Whether it is for `notifyCommand`.
+    # Whether the user's `notifyCommand` is run for the event.
     notable: bool
 
 

@@ -1,4 +1,4 @@
-"""Stores the inboxes. A manager reads its own, and an idle worker is sent its own as a message."""
+"""Stores the inboxes of managers and workers. An idle worker is sent its unread items as a message."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Mail:
         return next(iter(self._items("about = ? ORDER BY seq LIMIT 1", asked)), None)
 
     def last_other_choice(self, choice: InboxItem) -> InboxItem | None:
-        """Return the latest question with choices that has this one's sender and inbox, but another text."""
+        """Return the latest question with choices that has the sender and inbox of `choice`, but another text."""
         where = "mailbox = ? AND sender = ? AND kind = 'choice' AND text != ? ORDER BY seq DESC LIMIT 1"
         return next(iter(self._items(where, choice.mailbox, choice.sender, choice.text)), None)
 

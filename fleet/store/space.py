@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-# Less than this is kept for the next writes.
+# Unused space below this size stays in the file, for the next writes.
 _SPARE_BYTES = 2**20
 _STEP_PAGES = 500
 _INCREMENTAL = 2

@@ -40,7 +40,7 @@ class Spending:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database
-        # What each job has used that has ended and has no live worker, by its id. This is only a cache, which keeps
+        # The usage of each ended job that has no live worker, by the job's id. This is only a cache, which keeps
         # a long drain's budget quick to check. Whoever changes such a job's usage must remove its entry.
         self.of_ended_jobs: dict[str, Usage] = {}
 

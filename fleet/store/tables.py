@@ -59,7 +59,7 @@ class Table(Generic[Record]):
     def save(self, row: Record) -> Record:
         """Store a record, in place of any with its id, and return it."""
         values = [row.group_key, row.is_open, row.model_dump_json(), row.id]
-        # Not an upsert, which would use up a number each time.
+        # An upsert would use up a row number at each save, and tasks take their ids from those numbers.
         if not self._db.execute(
             f"UPDATE {self._name} SET shelf = ?, open = ?, record = ? WHERE id = ?", values
         ).rowcount:

@@ -1,3 +1,3 @@
-"""Holds the rules of the task board, shared artifacts, pipelines and Boss runs."""
+"""Holds the task board, shared artifacts, pipelines, drains, Boss runs, forks and switches of harness."""
 
 import fleet.old_daemon  # noqa: F401

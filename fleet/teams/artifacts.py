@@ -25,7 +25,7 @@ _URL = re.compile(r"[A-Za-z][\w+.-]*://\S+")
 
 
 class ArtifactStore:
-    """Finds, checks and saves artifacts. It does not know who asks."""
+    """Finds, checks and saves artifacts. The calling service checks the caller's authority."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -37,7 +37,7 @@ class ArtifactStore:
         return [artifact for artifact in reversed(artifacts) if artifact.kind == kind]
 
     def find(self, repository: str, kind: ArtifactKind, id_or_name: str) -> Artifact:
-        """Return an artifact, which may be a tombstone. A shared name stands for the newest that is not deleted."""
+        """Return an artifact or its tombstone. Of several with one name, the newest that still exists is chosen."""
         found = self._table.get(id_or_name)
         if found and (found.kind, found.repository) == (kind, repository):
             return found

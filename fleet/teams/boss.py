@@ -1,4 +1,4 @@
-"""Adds to a pipeline what a Boss run needs: its team's settings, its readiness, and whether its proof still holds."""
+"""Gives a Boss run its parameters, checks that the run can start, and checks that its proof is still current."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ _WATCH_POLL_SECONDS = 20
 
 
 def tasks_of(store: Store, job: Job) -> list[Task]:
-    """Return the tasks that a drain took. Once the drain is at rest, add any others that need a person."""
+    """Return the tasks that a drain took and, once it has ended or waits, any other tasks that need a person."""
     shows_others = job.state != "active"
     params = DrainParams.of(job)
     return [

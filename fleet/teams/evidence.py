@@ -15,7 +15,7 @@ from fleet.workspaces import snapshots
 from fleet.workspaces.checks import run_checks
 
 ADVISORY = "This evidence is advisory: agents made the work and the verdicts. Read the diff before you rely on it."
-# The digest binds the whole tree, so a longer diff is only cut for showing.
+# Cutting a longer diff does not weaken a proof, because the proof's digest covers the whole tree.
 _DIFF_CHARS = 2**20
 
 
@@ -39,7 +39,7 @@ async def gather(
 
 
 def latest_proof(store: Store, job_id: str, params: PipelineParams) -> Proof | None:
-    """Return a run's latest proof. Return None if it has none, or if a stage has yet to judge the latest."""
+    """Return a run's latest proof, or None if the run has no proof or a stage has yet to judge that proof."""
     finished = (StageResult.model_validate(step.result) for step in store.steps.of(job_id) if step.state == "done")
     results = [result for result in finished if result.stage]
     positions = [position for position, result in enumerate(results) if result.evidence]

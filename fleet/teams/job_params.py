@@ -42,7 +42,7 @@ class PipelineRequest(BaseModel):
 class TeamJobParams(PipelineRequest):
     """Holds the parameters that a pipeline's run and a drain both have."""
 
-    # Where its workspaces start and land. A job that release 0.1.0 stored has none.
+    # Where the job's workspaces start and land. A job that release 0.1.0 stored has none.
     start: Start | None = None
 
     @classmethod
@@ -99,7 +99,7 @@ class PipelineParams(TeamJobParams):
     pipeline: Pipeline
     # The run's short name, with which the ids of its workers start.
     handle: str
-    # The hosts that its workers may run on, or None for the home. A later change to the config does not move a run.
+    # The hosts that the run's workers may use, or None for the home. A later change to the config has no effect.
     placement: Placement | None = None
     workspace: str | None = None
     board_task: str | None = None
@@ -141,5 +141,5 @@ class DrainParams(TeamJobParams):
 
 
 def handle_of(job: Job) -> str:
-    """Return a job's short name. Only a pipeline's run can have one that differs from its id."""
+    """Return a job's short name, which is the job's id unless the job is a pipeline run."""
     return PipelineParams.of(job).handle if job.kind == "pipeline" else job.id

@@ -80,7 +80,7 @@ def _record_failure(context: JobContext, task: Task, failure: FleetError) -> Non
 
 
 class _Pipeline:
-    """Holds a run while it goes on. A new daemon rebuilds all of this from the stored steps."""
+    """Runs the stages of one pipeline run. A new daemon rebuilds this object's state from the stored steps."""
 
     def __init__(self, context: JobContext, params: PipelineParams) -> None:
         self.context = context
@@ -92,11 +92,11 @@ class _Pipeline:
         # The conditions that hold now, which a stage's `when` is compared with.
         self.flags = set(params.flags)
         self.results: list[StageResult] = []
-        # By worker: how many of the results it has been told.
+        # How many of the results each worker has been told, by the worker's id.
         self.told: dict[str, int] = {}
-        # By stage: how often it has come round.
+        # How often each stage has been started, by the stage's name.
         self.turns: Counter[str] = Counter()
-        # By stage: its latest worker, which is of a higher tier after an escalation.
+        # The latest worker of each stage, which is of a higher tier after an escalation.
         self.stage_workers: dict[str, str] = {}
         # The first worker that can write, or the worker that took over from it. Its work is what lands.
         self.writer: str | None = None
@@ -451,7 +451,7 @@ class _Pipeline:
                 raise completion.changed_after_all(report, self.job_id, self.params.board_task)
 
     async def _check_has_change_to_describe(self, stage: Stage) -> None:
-        """Fail before an archiver if the task is not done. Its note about the failure would land as the work."""
+        """Fail the run before an archiver's turn if nothing has changed. Otherwise its note would land as the work."""
         if stage.role != _ARCHIVER or not (self.params.workspace and self.writer):
             return
         if self._worker(self.writer).launch.role != _ARCHIVER:

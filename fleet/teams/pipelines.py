@@ -39,7 +39,7 @@ class Stage(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid", defer_build=True)
 
     name: Annotated[str, Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9_-]{0,29})?$")] = ""
-    # Each stage is one of these six.
+    # Exactly one of the next six fields is set, and gives the stage's kind.
     role: str | None = None
     run: str | None = None
     parallel: list[Stage] = []
@@ -54,7 +54,7 @@ class Stage(BaseModel):
     effort: Effort | None = None
     tier: Literal["flash", "pro", "max"] | None = None
     read_only: bool = False
-    # Whether its worker stays between its turns.
+    # Whether the stage's worker keeps running between its turns.
     stays: bool = False
     checks: bool | None = None
     optional: bool = False

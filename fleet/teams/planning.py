@@ -168,7 +168,7 @@ async def plan(
         params.worktree or needs_workspace or (first_writer and create.gets_workspace_by_default(first_writer))
     )
     if params.worktree and first_writer:
-        # This refuses now a mode that the landing would refuse.
+        # A mode that the landing would refuse is refused here, before any work is done.
         modes.choose(params.mode, params.task, first_writer.role, first_writer.project.integration, is_sandboxed=False)
     elif is_given_a_landing:
         routes[0].warnings.append("no stage can write, so --mode and the other flags of a landing have nothing to land")

@@ -1,4 +1,4 @@
-"""Restarts a pipeline run that has ended, so that its workers go on in the workspace that was kept."""
+"""Restarts a pipeline run that has ended, so that its workers continue in the run's workspace."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Defines what one turn of a pipeline's stage came to. It is stored as a step's result, so no field can be renamed."""
+"""Defines the result of one turn of a pipeline's stage. It is stored with a step, so no field can be renamed."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ _ALWAYS_STORED = {"worker", "passed", "flags", "usage"}
 
 
 class StageResult(BaseModel):
-    """Holds the result of a stage. A step that is not a stage, such as the landing, reads as one with no name."""
+    """Holds the result of a stage. For a step that is not a stage, such as the landing, `stage` is empty."""
 
     stage: str = ""
-    # What later stages are told of it.
+    # The text that later stages are given.
     text: str = ""
     # None for a stage that checks nothing.
     passed: bool | None = None
     flags: list[str] = []
     usage: Usage = Usage()
 
-    # These are for a stage with a role.
+    # The fields from `worker` to `tier` are set only for a stage with a role.
     worker: str | None = None
     # The worker with which the turn began. It differs from `worker` after an escalation.
     first: str | None = None
@@ -37,7 +37,7 @@ class StageResult(BaseModel):
     # This is for a proof stage. A proof's digest covers it as it is stored.
     evidence: Json | None = None
 
-    # The key of its step. It is set when the result is read, and is not stored.
+    # The key of the stage's step. It is set when the result is read, and is not stored.
     step: str = ""
 
     def to_stored(self) -> Json:

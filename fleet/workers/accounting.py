@@ -1,4 +1,4 @@
-"""Keeps the stored usage current with the ledger of each machine's gateway, and tells each what is left of a budget."""
+"""Stores the usage in each gateway's ledger, and tells each gateway what is left of the budgets."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Holds a worker for a person at a terminal. Meanwhile its run has no harness of ours, and its mail waits."""
+"""Holds a worker for a person at a terminal. Meanwhile its sandbox runs without a harness, and its mail waits."""
 
 from __future__ import annotations
 

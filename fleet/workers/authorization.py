@@ -1,4 +1,4 @@
-"""Decides who may do what to whom. Outside a sandbox this prevents mistakes; for a worker it is a security boundary."""
+"""Decides which commands and workers a caller may use. For a sandboxed caller, this is a security boundary."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def may_use(worker: Worker, command: Command) -> bool:
         return False
     if role_policy.commands is not None and command.name not in role_policy.commands and not command.hidden:
         return False
-    # A worker has these families only if its role or its job gives them.
+    # A worker has these groups of commands only if its role or its job gives them.
     given = {
         "memory": bool(role_policy.memory),
         "skill": "load_skill" in role_policy.tool_aliases,

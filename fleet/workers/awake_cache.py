@@ -1,4 +1,4 @@
-"""Caches the records of the awake workers, so that finding a few of them does not cost a look at them all."""
+"""Caches the records of the awake workers, so that a search for a few of them need not read every record."""
 
 from __future__ import annotations
 

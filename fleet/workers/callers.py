@@ -14,7 +14,7 @@ class Callers:
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
-        # The first start of these spawns may wait for a settings file, because they were queued or belong to a job.
+        # These spawns were queued or belong to a job, so a broken settings file delays their first start.
         self.may_wait: set[str] = set()
 
     def is_present(self, spawn_id: str) -> bool:

@@ -95,7 +95,7 @@ class Charges:
                 self._drop_price_warnings(use["model"])
 
     def price_remaining_calls(self) -> None:
-        """Price the calls that the harness has not reported, such as the shell's own, like its calls to that model."""
+        """Price the calls that the harness has not reported, such as a script's, at its latest rate for each model."""
         calls, self._metering.unpriced_calls = self._metering.unpriced_calls, []
         for call in calls:
             self._settle(call)

@@ -49,7 +49,7 @@ async def admit_declared(
             else:
                 worker = await admit_in_workspace(spawn._replace(worktree=True))
         except FleetError as error:
-            if error.code != ErrorCode.ID_TAKEN:  # Another request has started it while this one planned.
+            if error.code != ErrorCode.ID_TAKEN:  # That code means that another request has started the worker.
                 warnings.append(
                     f"{_key_of(core.config_cache.config, worker_id)} in the config cannot start: {error.message}"
                 )

@@ -1,4 +1,4 @@
-"""Deletes an ended worker safely: it claims the record, proves that nothing runs, and only then removes anything."""
+"""Deletes an ended worker, after claiming its record and proving that none of its processes is left."""
 
 from __future__ import annotations
 

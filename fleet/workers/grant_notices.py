@@ -1,4 +1,4 @@
-"""Words what a worker is told about its grants, and removes those words once the grants have ended.
+"""Defines the notices that tell a worker about its grants, and removes them once the grants have ended.
 
 A grant lasts for one spawn, but an unread notice or answer is passed on when the worker is resumed or forked.
 """

@@ -24,7 +24,7 @@ from fleet.runner.remote.grant_calls import GrantCalls
 from fleet.workers import delegation, grant_notices
 from fleet.workers.core import Core
 
-# When all of a worker's grants are in its sandbox. `held` means that its own processes keep it from restarting.
+# This says when a worker's grants take effect. `held` means that its own processes keep it from restarting.
 Effect = Literal["now", "next_start", "after_turn", "held"]
 
 _PROXY_SECONDS = 20

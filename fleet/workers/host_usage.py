@@ -1,4 +1,4 @@
-"""Connects each link to another host with the fleet's accounting."""
+"""Passes the usage that other hosts report to the fleet's accounting."""
 
 from __future__ import annotations
 

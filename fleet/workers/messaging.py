@@ -47,7 +47,7 @@ class Messaging:
         self._records = records
         self._store = records.store
         self._mail = records.store.mail
-        # When each worker's mailbox has lately sent to each recipient.
+        # The times of the recent messages, by the sender's mailbox and the recipient.
         self._sent_at: defaultdict[tuple[str, str], deque[float]] = defaultdict(deque)
         # The waits that are under way, by the id of their request.
         self._waits: dict[str, _Wait] = {}
@@ -157,7 +157,7 @@ class Messaging:
             hint = "decide for yourself, and say in your reply what you assumed"
             raise FleetError(ErrorCode.UNSUPPORTED, problem, hint)
         self._count_message(asker, MANAGER, _MOST_TO_A_MANAGER_OR_CHILD)
-        # A person is to be found only above the topmost controller.
+        # A question for a person goes to the manager of the topmost controller.
         controllers = list(authorization.controllers_of(self._store, asker)) if options else []
         item = InboxItem(
             id=request_id,
@@ -262,7 +262,7 @@ class Messaging:
             self._store.add_message(message, body)
 
     def text_of(self, item: InboxItem) -> str:
-        """Return an inbox item's text. That of a reply is stored with the message that it answers."""
+        """Return an inbox item's text. A reply's text is stored with the message that it answers."""
         return item.text if item.text is not None else self._store.reply(item.id) or ""
 
     def _supersede_question(self, worker: Worker, message: Message) -> None:

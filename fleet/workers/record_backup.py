@@ -1,4 +1,4 @@
-"""Keeps a copy of each live worker's record outside the database, to recover from losing that."""
+"""Keeps a copy of each live worker's record outside the database, for recovery if the database is lost."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fleet.paths import FleetPaths, write_atomically
 
 def save_record(paths: FleetPaths, worker: Worker) -> None:
     """Write the backup of a worker's record."""
-    with contextlib.suppress(OSError):  # A worker must not fail for want of its backup.
+    with contextlib.suppress(OSError):  # A worker must not fail because its backup cannot be written.
         write_atomically(paths.spawn_folder(worker.spawn_id) / "record.json", worker.model_dump_json(), sync=False)
 
 

@@ -1,4 +1,4 @@
-"""Runs our own commands in a worker's kind of sandbox, and asks a harness about itself. No model sees any of it."""
+"""Runs agent-fleet's own commands in a sandbox like a worker's, and asks a harness about itself, without a model."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ async def run_in_shim(core: Core, worker: Worker, kind: Kind, body: str, number:
 
 
 class UtilitySandbox:
-    """Runs commands in a worker of our own, which is not listed and does not count against `maxWorkers`.
+    """Runs commands in an internal worker, which is not listed and does not count against `maxWorkers`.
 
     In a remote workspace, the sandbox runs on that workspace's host. Each method then raises HOST_UNREACHABLE as soon
     as the link to the host ends. Every path that the methods take or return is a path at home.

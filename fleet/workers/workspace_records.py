@@ -13,7 +13,7 @@ from fleet.model.workspace import Workspace
 from fleet.store.database import Store
 from fleet.workers.changes import WORKSPACES, ChangeNotifier
 
-# The next turn waits at most this long for the checkpoint of the one before it.
+# A turn waits at most this long for the checkpoint of the previous turn.
 _CHECKPOINT_SECONDS = 10
 _ABOUT_CHARS = 100
 
@@ -38,7 +38,7 @@ class WorkspaceRecords:
             self.mark_changed(checkout)
 
     def held_until(self, worker: Worker) -> float:
-        """Return the time on the monotonic clock before which a worker's workspace lets it begin no turn."""
+        """Return until when, on the monotonic clock, a worker's next turn must wait for its workspace."""
         checkout = worker.launch.checkout
         if checkout is None or worker.launch.is_utility:
             return 0
@@ -46,7 +46,7 @@ class WorkspaceRecords:
 
     @contextlib.contextmanager
     def holding_turns(self, workspace_id: str) -> Iterator[None]:
-        """Let no turn begin in a workspace while we change its files. The caller has the workspace's lock."""
+        """Keep any turn from beginning in a workspace during the block. The caller has the workspace's lock."""
         self._being_changed.add(workspace_id)
         try:
             yield

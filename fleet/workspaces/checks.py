@@ -70,7 +70,7 @@ async def run_checks(
     project = await asyncio.to_thread((await project_settings.load_for_landing(core, worker, env)).merged)
     role_checks = rules(role_setup.load_saved_role(core.paths, worker)).reintegration_checks
     subfolder = os.path.relpath(worker.launch.cwd, workspace.checkout.root)
-    # Each key is a command and its folder. Stored commands are written for the top, whoever runs them.
+    # Each key is a command and its folder. Configured commands always run at the workspace's top.
     # A role may come from a repository, so it can excuse a failure only of its own checks.
     failure_counts = {(command, "."): role_checks.abort_on_failure for command in role_checks.commands}
     failure_counts |= {(command, "."): True for command in project.integration.checks if command}

@@ -125,7 +125,7 @@ async def make(
 ) -> tuple[Workspace, list[str]]:
     """Give a planned workspace its folder and its ports, and return it with any warnings.
 
-    The record is saved first, so that a cleanup finds a half-made folder. The file of facts is written last, since no
+    The record is saved first, so that a cleanup finds a half-made folder. `checkout.json` is written last, since no
     worker can be put in the workspace until that file is there. A remote workspace gets only a placeholder, and is
     filled on a host when something is to run in it.
     """

@@ -31,7 +31,7 @@ async def unlanded_work(core: Core, workspace: Workspace, env: Mapping[str, str]
 
 
 def may_hold_work(core: Core, workspace: Workspace) -> bool:
-    """Say whether there is anything to lose. There is not if the folder has gone, or was never given to a worker."""
+    """Say whether deleting a workspace could lose work. It cannot if the folder is gone, or no worker ever had it."""
     if workspace.may_restore or workspace.host or restore.is_made(core, workspace):
         return True
     return Path(workspace.checkout.root).exists() and bool(workspace.changes or workspace.work)

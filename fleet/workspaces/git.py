@@ -1,4 +1,4 @@
-"""Runs git outside a sandbox: in the user's own repository, or in a clone that no worker has had yet.
+"""Runs git outside a sandbox: in the user's own repository, in a host's mirror, or in a clone that is still unused.
 
 The user's config may name a script in the working tree as a hook, a filter or a merge driver, and a worker may
 have written that script. So git runs here with every one of those turned off.
@@ -31,7 +31,7 @@ DRIVER_MARK = "agent-fleet-merge-driver "
 # This names another object folder, which borrows the repository's. A `Git` made from this one's variables keeps it.
 OBJECTS_VARIABLE = "AGENT_FLEET_GIT_OBJECTS"
 _SECONDS = 600
-# Nothing may outlive the command either, as a background `git gc` would.
+# These settings turn off the config's programs, and whatever would outlive a command, such as a background `git gc`.
 _SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",

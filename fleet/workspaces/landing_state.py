@@ -33,7 +33,7 @@ class Landing:
         self.mode = effective_mode(self.params.mode, integration)
         self.params.strategy = self.params.strategy or "squash"
         summary = (self.params.summary or "").strip()
-        # The summary that the commit gets. A person's stays as it is, and a worker's may be one long paragraph.
+        # The summary that the commit gets. A worker's summary may be one long paragraph, so it is given a subject.
         self.summary = messages.with_subject(summary) if self.params.completes else summary
         # What the worker said when it was asked for a commit message.
         self.answer = ""

@@ -21,7 +21,7 @@ _pending: set[asyncio.Task[None]] = set()
 
 
 def is_due(core: Core, workspace: Workspace) -> bool:
-    """Say whether a workspace's work was landed, or its job is done, and nothing has happened there since."""
+    """Say whether a workspace can be released: its work has landed or its job is done, and nothing is using it."""
     store = core.records.store
     owner = store.worker(workspace.checkout.owner)
     if owner is None or owner.ended_at is None or workspace.unlanded_work or not restore.is_made(core, workspace):

@@ -1,4 +1,4 @@
-"""Makes a workspace again whose folder was deleted after its work had landed."""
+"""Restores a workspace whose folder was deleted after its work had landed."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ async def restore_if_released(core: Core, workspace: Workspace | None, env: Mapp
 
 
 async def restore(core: Core, workspace_id: str, env: Mapping[str, str]) -> list[str]:
-    """Make the folder again, as it was but for its ignored files, and return any warnings. The caller has the lock."""
+    """Restore a released workspace, without its ignored files, and return any warnings. The caller has the lock."""
     table = core.records.store.workspaces
     workspace = table.get(workspace_id)
     if workspace is None or not workspace.may_restore:

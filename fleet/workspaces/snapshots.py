@@ -42,14 +42,14 @@ class Snapshot(NamedTuple):
     workspace: Workspace
     work: Work
     diff: str
-    # Why its objects could not be stored beside those of the checkpoints.
+    # Why the snapshot's git objects could not be stored in the checkpoints' repository.
     storage_problem: str | None = None
     # For a remote workspace whose files could not be read, this says why the work is that of its last checkpoint.
     why_from_checkpoint: str | None = None
 
 
 class _Wanted(NamedTuple):
-    """Says what is to be done with a snapshot. The public functions that take these flags describe them."""
+    """Says what is to be done with a snapshot. `snapshot_under_lock` describes the flags."""
 
     diff: bool
     fetch: bool

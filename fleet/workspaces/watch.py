@@ -31,7 +31,7 @@ class _Place(NamedTuple):
 
 
 async def watch_forever(core: Core) -> NoReturn:
-    """Keep the stored snapshot of every workspace up to date. That of an unreachable host waits until it is back."""
+    """Keep every workspace's stored snapshot up to date. A workspace on an unreachable host waits for that host."""
     under_way: dict[str, _Place] = {}
 
     def can_begin(workspace: Workspace) -> bool:

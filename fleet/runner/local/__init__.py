@@ -1,1 +1,1 @@
-"""Implements `Runner` for the machine that the daemon runs on."""
+"""Implements `Runner` for this machine, in the daemon at home or in the runner process on another host."""

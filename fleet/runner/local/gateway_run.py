@@ -77,7 +77,7 @@ def connect(
 
 
 def _https_hosts(routes: list[Route], *, is_open: bool) -> list[str]:
-    """Return the hosts as which the gateway must answer over TLS."""
+    """Return the host names that the gateway's certificate for this run must cover."""
     reached = [route for route in routes if not is_open or _needs_proxy(route)]
     return list(dict.fromkeys(route["host"] for route in reached if route["scheme"] == "https"))
 

@@ -14,7 +14,7 @@ from fleet.paths import FleetPaths
 
 
 class LedgerAccess:
-    """Implements the methods of `Runner` that concern usage and prices. `Runner` documents each of them."""
+    """Implements the methods of `HomeRunner` that concern usage and prices. `HomeRunner` documents each of them."""
 
     def __init__(self, paths: FleetPaths, runtime: Path) -> None:
         self._paths = paths

@@ -16,7 +16,7 @@ from fleet.paths import decode_file, read_small_file
 from fleet.sandbox import toolchains
 from fleet.sandbox.network import PROXY_PORT
 
-# The user's proxy and folders may be out of a worker's reach. It has its own.
+# The settings that name the user's proxy and folders are left out, because a worker has its own.
 _LEFT_OUT = re.compile(r"^\s*[\"']?(\w*-?proxy|prefix|cache|(cache|store|target)-?(dir|folder))\b(?<!GOPROXY)", re.I)
 _CERTIFICATE = re.compile(
     r"^\s*(?:cafile|cert|cainfo|systemProp\.javax\.net\.ssl\.trustStore)\s*=\s*\"?(/[^\"\n]+)", re.M

@@ -48,7 +48,7 @@ class Folders(NamedTuple):
     state: Path
     artifacts: Path
     cache: Path
-    # These two are deleted when the run ends. The worker can only read the second.
+    # `files` and `runtime_dir` are deleted when the run ends. The worker cannot write to `runtime_dir`.
     files: Path
     runtime_dir: Path
 

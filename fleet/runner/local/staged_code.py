@@ -1,6 +1,6 @@
 """Keeps an upgrade from replacing our code while the sandboxes are running it.
 
-Sandboxes run a copy of the package in the runtime folder. The daemon runs the installed one, and gives way to a new
+Sandboxes run a copy of the package in the runtime folder. The daemon runs the installed package, and exits for a new
 daemon rather than mix the files of two installations.
 """
 

@@ -1,4 +1,4 @@
-"""Holds what the classes that answer the home's calls on a host are built from."""
+"""Holds the shared state of a host's runner process, which each class that answers the home's calls is given."""
 
 from __future__ import annotations
 

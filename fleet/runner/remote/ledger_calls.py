@@ -39,7 +39,7 @@ class SentExcerpt(NamedTuple):
 
 
 class LedgerInbox(Protocol):
-    """Is what a host calls at home with its ledger's records."""
+    """Declares the call with which a host sends its ledger's records home."""
 
     async def receive(self, excerpt: SentExcerpt) -> None:
         """Take the next excerpt of one of the host's files."""

@@ -43,7 +43,7 @@ class PreparedRun(NamedTuple):
 
 
 class RunCalls:
-    """Answers the home's calls about runs. `Runner` documents the methods that have the name of one of its own."""
+    """Answers the home's calls about runs. `Runner` documents each method under the same name."""
 
     def __init__(self, context: HostContext) -> None:
         self._context = context

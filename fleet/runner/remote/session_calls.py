@@ -20,7 +20,7 @@ class Caller(NamedTuple):
 
 
 class SessionCalls(Protocol):
-    """Is what the home calls on a host to begin a connection."""
+    """Declares the calls that the home makes on a host to begin a connection and to test it."""
 
     async def take_over(self, nomad_port: int) -> None:
         """End any earlier runner of this fleet, and listen for workers and, unless the port is 0, for Nomad."""
@@ -30,7 +30,7 @@ class SessionCalls(Protocol):
 
 
 class HomeCalls(Protocol):
-    """Is what a runner may call at home."""
+    """Declares the calls that a runner may make at home."""
 
     async def units_changed(self) -> None:
         """Note that one of the host's units may have changed."""

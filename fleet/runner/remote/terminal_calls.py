@@ -20,7 +20,7 @@ _LAST_CHUNKS = 64
 
 
 class TerminalCalls:
-    """Takes, for a shim on this host, the place of the person's own process."""
+    """Answers the home's call for a terminal, by receiving that terminal from a shim on this host."""
 
     def __init__(self, context: HostContext) -> None:
         self._context = context

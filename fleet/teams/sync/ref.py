@@ -36,7 +36,7 @@ class BoardRef:
     """Keeps a board's history in a git repository."""
 
     def __init__(self, git: Git, scratch: Path) -> None:
-        """`scratch` is an empty folder for the files that are about to be stored."""
+        """Use `scratch`, which is an empty folder, for the files that are about to be stored."""
         self._git = git
         self._scratch = scratch
         # The contents that the repository is known to have, by their digests.
@@ -47,11 +47,11 @@ class BoardRef:
         return digest in self._contents or (self._scratch / digest).exists()
 
     def stage_content(self, digest: str, content: bytes) -> None:
-        """Set a content aside for the next commit."""
+        """Write an artifact's content to the scratch folder, for the next commit to store."""
         (self._scratch / digest).write_bytes(content)
 
     def content(self, digest: str) -> bytes:
-        """Return a content of a commit that has been read or written."""
+        """Return an artifact's content from a commit that has been read or written."""
         content = self._git.raw("cat-file", "blob", self._contents[digest].oid)
         if hashlib.sha256(content).hexdigest() != digest:
             raise _unreadable(f"contents/{digest} does not match its name")

@@ -36,7 +36,7 @@ class Writers:
     def include_author_of(self, written: Json) -> bool:
         """Say whether an issue, a comment or a review is by a person who can push to the repository."""
         user = written.get("user")
-        if not user or is_by_bot(written):  # A bot may repeat what anybody has told it.
+        if not user or is_by_bot(written):  # A bot never counts, since it may repeat what anybody has told it.
             return False
         # The other associations prove nothing: a member or a collaborator may have only read access.
         if written.get("author_association") == "OWNER":

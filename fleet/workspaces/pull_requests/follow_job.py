@@ -58,7 +58,7 @@ async def carry_out(context: JobContext) -> Json:
 
 
 class _Follower:
-    """Holds a job while it follows a pull request."""
+    """Runs the rounds of one job that follows a pull request."""
 
     def __init__(self, context: JobContext, git: Git, github: GitHub, settings: Integration) -> None:
         self._context = context

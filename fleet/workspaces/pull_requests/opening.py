@@ -30,7 +30,7 @@ async def push_and_open(landing: Landing, *, work: Work, tags: list[str], checke
 
 
 class _Opener:
-    """Does the blocking part. It is built on the event loop, where it reads the records, and runs in a thread."""
+    """Pushes a commit and opens its pull request. It reads the records on the event loop, and runs in a thread."""
 
     def __init__(self, landing: Landing, work: Work, checked: Json) -> None:
         params = landing.params

@@ -1,4 +1,4 @@
-"""Finds what hosts keep for nothing: stale copies of workspaces, and mirrors that no workspace borrows from."""
+"""Finds the unused folders on hosts: stale copies of workspaces, and mirrors that no workspace borrows from."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps what stands for a remote workspace at home: empty folders to plan launches in, and the inputs to fill it."""
+"""Makes the home's placeholder for a remote workspace: empty folders to plan launches in, and its settings."""
 
 from __future__ import annotations
 
