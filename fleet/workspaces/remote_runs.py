@@ -10,7 +10,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.workers.core import Core
-from fleet.workspaces import delete, restore, snapshots
+from fleet.workspaces import checkpoints, delete, restore, snapshots
 from fleet.workspaces.remote import availability, filling
 
 _RETRY_SECONDS = 1
@@ -58,6 +58,7 @@ async def leave_host(core: Core, workspace_id: str, env: Mapping[str, str], *, w
         problem = f"the workspace of {owner} cannot leave {name}, because its work cannot be saved at home"
         hint = f"see why with `agent_fleet undo {owner} --list`, or land the work first: agent_fleet land {owner}"
         raise FleetError(ErrorCode.UNLANDED_WORK, problem, hint)
+    await asyncio.to_thread(checkpoints.flush_to_disk, core.paths, workspace_id)
     filling.warn_owner(core, workspace, await delete.tear_down(core, workspace, env))
     filling.give_up_files(core, workspace_id, why=why)
     await filling.delete_copy(core, name, workspace_id)
