@@ -16,6 +16,10 @@ from fleet.paths import read_small_file
 from fleet.roles import tools
 from fleet.wire import SERVER_NAME, Json
 
+# If a harness starts each MCP server in a new session, its driver gives the servers this variable. Without it, they
+# would count as processes that a tool call has left running.
+SERVER_VARIABLE = "AGENT_FLEET_MCP_SERVER"
+
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _SOURCING = re.compile(r"""(?m)(?:^|[;&]|then)[ \t]*(?:\.|source)[ \t]+"?(~|\$HOME|\$\{HOME\})?"?(/[^\s;&"']+)""")
 _SECRET_ASSIGNMENT = re.compile(r"""(?i)\b\w*(?:key|pass|secret|token)\w*=["']?([^\s"'$/~][^\s"';]{7,})""")

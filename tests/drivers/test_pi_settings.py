@@ -5,6 +5,7 @@ import pytest
 from tests.support.apis import Call, Say, Shell
 from tests.support.dotfiles import commit, install_server, link
 from tests.support.guards import add_settings, try_commands
+from tests.support.roles import give
 from tests.support.steps import REPORT
 
 SETTINGS = ".pi/agent/settings.json"
@@ -112,3 +113,16 @@ def test_a_server_stays_behind_until_it_is_asked_for(user, model):
     result = user.ok("run", "--harness=pi", "--mcp=mine", model.script(Call("mcp__mine__taste", {}), REPORT))
     assert (result["reply"], result["warnings"]) == ("tea mint", [])
     assert "mcp__mine__spoil" not in model.requests[-1].tools
+
+
+@pytest.mark.full
+def test_a_server_is_not_taken_for_a_process_that_a_command_has_left(user, model):
+    server = install_server(user, "project/server.py")
+    # The shell stays as the server's parent, as `npx` does.
+    through_shell = {"command": "sh", "args": ["-c", f"{server} warm; true"]}
+    give(user, "mine", mcpServers={"kitchen": through_shell})
+    user.ok("spawn", "--id=api", "--harness=pi", "--role=mine")
+    assert "warm" in user.ok("ask", "api", model.script(Call("mcp__kitchen__taste", {}), REPORT))["reply"]
+    assert user.ok("hibernate", "api")["worker"]["state"] == "hibernated"
+    user.ok("ask", "api", model.script(Shell("sleep 600 >/dev/null 2>&1 &"), Say("started")))
+    assert "it has left sleep running" in user.fails("hibernate", "api")["error"]["message"]

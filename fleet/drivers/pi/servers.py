@@ -6,7 +6,7 @@ import json
 import re
 
 from fleet.config.syntax import parse_json, with_each_text
-from fleet.drivers.mcp_servers import offer_servers
+from fleet.drivers.mcp_servers import SERVER_VARIABLE, offer_servers
 from fleet.drivers.settings_files import read_json
 from fleet.drivers.settings_versions import read_versions
 from fleet.drivers.worker_login import run_key_command
@@ -39,6 +39,9 @@ def carry_servers(setup: WorkerSetup) -> None:
     servers = {
         name: {**server, "exposure": "direct", "timeout": _DAY_SECONDS} for name, server in setup.servers.items()
     }
+    for server in servers.values():
+        if "command" in server:
+            server["env"] = {**server.get("env", {}), SERVER_VARIABLE: "1"}
     for name in added:
         original = {**of_user.get(name, {}), **of_project.get(name, {})}
         if "toolExposure" in original:

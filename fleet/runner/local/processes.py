@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import psutil
 
+from fleet.drivers.mcp_servers import SERVER_VARIABLE
 from fleet.entry_points import Script
 from fleet.model.worker import Worker
 from fleet.runner.interface import Process
@@ -48,18 +49,29 @@ def of_commands(worker: Worker) -> list[Process]:
 
     A harness's own helpers stay in its session and remain its descendants. A tool call's process either has a new
     session or has been orphaned. Our MCP relay may also have a new session, so it is excluded by its command line.
+    An MCP server with a session of its own is recognised by a variable, and counts as a helper too.
     """
     processes = tree(worker.cgroup) if worker.cgroup else []
     harness = next((process for process in processes if process.parent == worker.shim_pid), None)
+    helper_sessions = set()
+    if harness:
+        servers = (each.pid for each in processes if each.parent == harness.pid and _is_mcp_server(each.pid))
+        helper_sessions = {harness.pid, *servers}
     found = []
     for process in processes:
         if process.pid == worker.shim_pid:
             continue
         with contextlib.suppress(psutil.Error, OSError):
-            is_helper = process.depth > 0 and harness is not None and os.getsid(process.pid) == harness.pid
+            is_helper = process.depth > 0 and os.getsid(process.pid) in helper_sessions
             if not is_helper and not _is_relay(process.pid):
                 found.append(process)
     return found
+
+
+def _is_mcp_server(pid: int) -> bool:
+    with contextlib.suppress(psutil.Error, OSError):
+        return SERVER_VARIABLE in psutil.Process(pid).environ()
+    return False
 
 
 def _is_relay(pid: int) -> bool:
