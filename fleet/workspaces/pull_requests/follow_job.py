@@ -7,6 +7,7 @@ not change.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import itertools
 
@@ -134,8 +135,9 @@ class _Follower:
         await self._until_worker_rests()
         worker = self._worker
         can_wake = worker.ended_at is None and worker.is_long_lived and worker.resumable and not worker.at_terminal
-        if can_wake and not await core.runner.leftover_processes(worker):
-            lifecycle.apply(core.records, core.paths, actions.Hibernate(self._worker))
+        with contextlib.suppress(FleetError):  # The worker's host is unreachable.
+            if can_wake and not await core.runner_of(worker).leftover_processes(worker):
+                lifecycle.apply(core.records, core.paths, actions.Hibernate(self._worker))
 
     async def _until_worker_rests(self) -> None:
         workers = self._core.records.workers
