@@ -45,7 +45,7 @@ class Combiner:
         sides = self.sides(work.snapshot, since=work.since)
         tree, output = merge.merge(git, *sides)
         if tree is None:
-            conflicts = "\n".join(line for line in output.splitlines() if line.startswith("CONFLICT"))
+            conflicts = merge.conflict_lines(output)
             for side, name in zip(sides, (self.target, self.workspace.checkout.branch), strict=True):
                 conflicts = conflicts.replace(side, name)
             problem = f"the work conflicts with {self.target}:\n{conflicts[:4000]}"

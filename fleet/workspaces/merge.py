@@ -32,6 +32,11 @@ def merge(git: Git, ours: str, theirs: str) -> Merge:
     return Merge(None if status else tree, f"{details}\n{complaint}")
 
 
+def conflict_lines(output: str) -> str:
+    """Return the lines of a merge's output that describe its conflicts."""
+    return "\n".join(line for line in output.splitlines() if line.startswith("CONFLICT"))
+
+
 def has_changes(git: Git, tip: str, *, old: str, new: str) -> bool:
     """Say whether `tip` already has every change from the commit `old` to the files of `new`, in whatever commits."""
     ours, theirs = (with_parents(git, side, [old]) for side in (tip, new))

@@ -123,7 +123,7 @@ def _find_incoming(git: Git, workspace: Workspace, integration: Integration, *, 
         why = f"the branch {checkout.target} no longer exists" if checkout.target else "it was made from no branch"
         warnings.append(f"the workspace has no target to take commits from, since {why}")
     if github:
-        found += _of_pull_request(git, github, workspace, remote=integration.remote)
+        found += _of_pull_request(github, workspace, remote=integration.remote)
     branch = workspace.published_as or checkout.branch
     if workspace.published and (tip := git.commit_of(f"refs/heads/{branch}")):
         found.append(_Incoming(branch, tip, workspace.published))
@@ -149,11 +149,11 @@ def _without_landed(git: Git, workspace: Workspace, incoming: _Incoming) -> _Inc
     return incoming._replace(given=landed_additions.last_shared(git, workspace, given=incoming.given, tip=incoming.tip))
 
 
-def _of_pull_request(git: Git, github: GitHub, workspace: Workspace, *, remote: str) -> Iterator[_Incoming]:
+def _of_pull_request(github: GitHub, workspace: Workspace, *, remote: str) -> Iterator[_Incoming]:
     """Yield the branch of the last pull request, unless it has been deleted."""
     branch = (workspace.landing or {})["branch"]
-    pushed = git.commit_of(f"refs/agent-fleet/pushed/{remote}/{branch}")
-    if pushed and git("ls-remote", "--", remote, f"refs/heads/{branch}"):
+    pushed = github.last_pushed(branch)
+    if pushed and github.pushed_tip(branch):
         yield _Incoming(f"{remote}/{branch}", github.tip_of(branch, workspace.id), pushed)
 
 
@@ -220,7 +220,7 @@ def _merge_additions(git: Git, workspace: Workspace, state: State, incoming: _In
 def _clean_merge(git: Git, sides: list[str], *, names: list[str]) -> str:
     tree, output = merge.merge(git, *sides)
     if tree is None:
-        conflicts = "\n".join(line for line in output.splitlines() if line.startswith("CONFLICT"))
+        conflicts = merge.conflict_lines(output)
         for side, name in zip(sides, names, strict=True):
             conflicts = conflicts.replace(side, name)
         raise _ConflictError(conflicts)

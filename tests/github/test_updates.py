@@ -134,6 +134,8 @@ def test_a_forks_pull_request_goes_upstream_and_builds_on_its_target(tiny, layou
     assert land(tiny)["commit"] == hub.tip(BRANCH, "me/project") and not hub.tip(BRANCH)
     assert [pull["head"]["label"] for pull in hub.pulls] == [f"me:{BRANCH}"]
     assert hub.git("rev-parse", f"{BRANCH}~2", repository="me/project") == target
+    tiny.ok("sync", "one")
+    assert tiny.ok("sync", "one")["summary"].endswith(f"up to date with {hub.default_branch} and origin/{BRANCH}")
 
 
 @pytest.mark.full

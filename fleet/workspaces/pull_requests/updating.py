@@ -192,5 +192,5 @@ class Updater:
 
 
 def _conflict(problem: str, output: str, steps: str) -> FleetError:
-    conflicts = "\n".join(line for line in output.splitlines() if line.startswith("CONFLICT"))
+    conflicts = merge.conflict_lines(output)
     return FleetError(ErrorCode.CONFLICT, f"{problem}:\n{conflicts[:_CONFLICT_CHARS]}", f"in the workspace: {steps}")
