@@ -45,6 +45,15 @@ class Pause(Exception):
         self.questions = list(questions)
 
 
+def raise_failure_or_pause(outcomes: Sequence[object]) -> None:
+    """Raise the first error among the outcomes of parallel work, or else one `Pause` with all of their questions."""
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException) and not isinstance(outcome, Pause):
+            raise outcome
+    if pauses := [outcome for outcome in outcomes if isinstance(outcome, Pause)]:
+        raise Pause("\n".join(map(str, pauses)), [question for pause in pauses for question in pause.questions])
+
+
 def as_fleet_error(error: Exception) -> FleetError:
     """Return the error to report for any exception that ends a job. An unexpected exception is also logged."""
     if isinstance(error, FleetError):

@@ -23,7 +23,7 @@ from fleet.store.artifacts import Artifacts
 from fleet.store.counts import Counts
 from fleet.store.file_systems import USE_A_LOCAL_DISK, network_kind
 from fleet.store.journal import Journal
-from fleet.store.limits import UsageTables, read_cooldowns
+from fleet.store.limits import Cooldowns, read_cooldowns
 from fleet.store.mail import Mail
 from fleet.store.notes import Notes
 from fleet.store.schema import MIGRATIONS
@@ -137,7 +137,7 @@ class Store:
             raise FleetError(ErrorCode.DATABASE, message, "upgrade agent-fleet: agent_fleet update --execute")
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             self._db.executescript(f"BEGIN; {migration}; PRAGMA user_version = {number}; COMMIT")
-        self.mail, self.journal, self.limits = Mail(self._db), Journal(self._db), UsageTables(self._db)
+        self.mail, self.journal, self.limits = Mail(self._db), Journal(self._db), Cooldowns(self._db)
         self.notes, self.workspaces = Notes(self._db), Table(self._db, "workspaces", Workspace)
         self.tasks, self.schedules = Table(self._db, "tasks", Task), Table(self._db, "schedules", Schedule)
         self.artifacts, self.space = Artifacts(self._db), Space(self._db, path)

@@ -12,7 +12,7 @@ def read_cooldowns(database: sqlite3.Connection) -> dict[str, Cooldown]:
     return {row[0]: Cooldown(*row) for row in database.execute("SELECT * FROM cooldowns")}
 
 
-class UsageTables:
+class Cooldowns:
     """Reads and writes the table of cool-downs."""
 
     def __init__(self, database: sqlite3.Connection) -> None:

@@ -14,7 +14,7 @@ from typing import cast
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs import worker_turn
-from fleet.jobs.engine import JobContext, Pause, stable_id
+from fleet.jobs.engine import JobContext, raise_failure_or_pause, stable_id
 from fleet.launch.flags import SpawnFlags, to_spawn_options
 from fleet.model.job import Step
 from fleet.model.principal import Principal
@@ -84,11 +84,7 @@ async def carry_out(context: JobContext) -> Json:
     run = _Run(context, params)
     # One worker's question or failure must not cut the others short.
     outcomes = await asyncio.gather(*map(run.candidate, attempts.parallel), return_exceptions=True)
-    for outcome in outcomes:
-        if isinstance(outcome, BaseException) and not isinstance(outcome, Pause):
-            raise outcome
-    if pauses := [outcome for outcome in outcomes if isinstance(outcome, Pause)]:
-        raise Pause("\n".join(map(str, pauses)), [question for pause in pauses for question in pause.questions])
+    raise_failure_or_pause(outcomes)
     view = BestOfView(run=context.job.id, candidates=[each for each in outcomes if isinstance(each, CandidateView)])
     if judges and any(each.outcome != "unfinished" for each in view.candidates):
         judged = await context.step(f"stage {JUDGE}", functools.partial(run.judge, judges[0], view.candidates))

@@ -12,7 +12,7 @@ from fleet.credentials.saved_environments import synced_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs import worker_turn
 from fleet.jobs.budget import JobBudget
-from fleet.jobs.engine import JobContext, Pause, as_fleet_error, stable_id
+from fleet.jobs.engine import JobContext, Pause, as_fleet_error, raise_failure_or_pause, stable_id
 from fleet.launch import escalation
 from fleet.model.job import Job, Step
 from fleet.model.reason import Reason
@@ -45,9 +45,8 @@ async def carry_out(context: JobContext) -> Json:
         raise
     except Exception as error:
         failure = as_fleet_error(error)
-        if (
-            failure.code == ErrorCode.BUDGET
-        ):  # The gateway may have counted calls of other tasks that are not stored yet.
+        if failure.code == ErrorCode.BUDGET:
+            # The gateway may have counted calls of other tasks that are not stored yet.
             await context.core.accounting.catch_up()
         again = completion.retry_command(job_id, params.board_task)
         failure.hint = failure.hint or f"see `agent_fleet pipeline status {job_id}`; to try again: {again}"
@@ -205,12 +204,7 @@ class _Pipeline:
         """Run stages at once. A branch that fails lets the others finish, so that a resume need not repeat them."""
         running = (self._run_stage(branch, in_loop=in_loop) for branch in branches)
         outcomes = await asyncio.gather(*running, return_exceptions=True)
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException) and not isinstance(outcome, Pause):
-                raise outcome
-        if pauses := [outcome for outcome in outcomes if isinstance(outcome, Pause)]:
-            questions = [question for pause in pauses for question in pause.questions]
-            raise Pause("\n".join(map(str, pauses)), questions)
+        raise_failure_or_pause(outcomes)
         return all(outcomes)
 
     def _add_result(self, stage: Stage, result: StageResult) -> None:

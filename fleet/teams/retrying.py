@@ -11,6 +11,7 @@ from fleet.model.job import Job, Step
 from fleet.model.launch import Budget
 from fleet.model.team import Task
 from fleet.model.usage import Usage
+from fleet.reconcile.budgets import amount_of
 from fleet.store.database import Store
 from fleet.teams.job_params import PipelineParams
 from fleet.teams.stage_result import StageResult
@@ -37,9 +38,9 @@ def last_drain(store: Store, task: Task) -> Job | None:
 def used_up_flag(store: Store, run: Job, limits: Task | PipelineParams) -> str | None:
     """Return the flag that raises a limit on cost or tokens, if a run has spent all that the limit allows."""
     spent = budget.total(store, run)
-    if limits.max_cost and (spent.cost_usd or 0) >= limits.max_cost:
+    if limits.max_cost and amount_of("cost", spent) >= limits.max_cost:
         return "--max-cost USD"
-    if limits.max_tokens and spent.input_tokens + spent.output_tokens >= limits.max_tokens:
+    if limits.max_tokens and amount_of("tokens", spent) >= limits.max_tokens:
         return "--max-tokens N"
     return None
 

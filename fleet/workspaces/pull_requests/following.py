@@ -105,7 +105,7 @@ def _new_job(landing: Landing, attempt_id: str) -> Job:
         kind=status.JOB_KIND,
         params=params.model_dump(),
         manager=worker.manager if is_own else job.manager,
-        mailbox=(worker.parent or worker.manager) if is_own else job.mailbox,
+        mailbox=worker.manager_mailbox if is_own else job.mailbox,
         repository=job.repository,
         started_at=time.time(),
     )
