@@ -21,7 +21,7 @@ from fleet.launch.caller_setup import bounds, find_program, inventory_key, login
 from fleet.model.enumerations import NETWORKS, ON_LIMITS, RESTARTS, Network, Restart
 from fleet.model.launch import Budget, Launch
 from fleet.model.principal import SANDBOXED_ONLY
-from fleet.model.states import ENDED
+from fleet.model.states import ENDED, State
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, user_home
 from fleet.projects.effective import ProjectSettings
@@ -419,7 +419,9 @@ def _check_id(worker_id: str, earlier: Worker | None) -> None:
             f"cannot spawn {worker_id}: a worker with that id is {earlier.state}, and {earlier.manager} manages it"
         )
         hint = f"choose another id, or give that worker the task: agent_fleet send {worker_id} TEXT"
-        if earlier.over_budget:
+        if earlier.state is State.STOPPING and earlier.runs_on:
+            hint = f"wait for it to end or, if {earlier.runs_on} is unreachable: agent_fleet stop --force {worker_id}"
+        elif earlier.over_budget:
             hint = (
                 f"it has used up its budget. Stop it first, and then repeat this command: agent_fleet stop {worker_id}"
             )

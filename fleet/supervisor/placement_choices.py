@@ -93,6 +93,8 @@ def _obstacle(core: Core, host: Host, worker: Worker) -> str | None:
     if problem := core.hosts.state(host.name).problem:
         return problem.message
     if host.draining:
-        return f"{host.name} is drained (agent_fleet host resume {host.name})"
+        # A worker that may run elsewhere goes there by itself, so its user need not undo the drain.
+        is_named = worker.launch.placement is not None and worker.launch.placement.host == host.name
+        return f"{host.name} is drained" + (f" (agent_fleet host resume {host.name})" if is_named else "")
     objection = eligibility.objection_to(host, worker.launch)
     return f"{host.name} {objection.problem}" if objection else None
