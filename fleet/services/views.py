@@ -86,7 +86,8 @@ def _show_as_on_host(store: Store, worker: Worker, view: WorkerView) -> None:
     """Add a remote worker's host to its view, and give its folders and its unit the names that they have there."""
     assert worker.launch.placement
     view.placement = AllowedHostsView(**dict(worker.launch.placement))
-    view.host = worker.runs_on or worker.host
+    is_leaving = worker.state is State.QUEUED and worker.launch.placement.host not in (None, worker.host)
+    view.host = worker.runs_on or (None if is_leaving else worker.host)
     host = store.hosts.get(view.host or "")
     since = host.unreachable_since if host and worker.ended_at is None else None
     view.unreachable_since = timestamp(since) if since else None
