@@ -91,7 +91,7 @@ def _spawned(document: Json) -> str:
         advice = f"It is idle. Next: agent_fleet ask {worker['id']} TEXT"
     workspace = worker["workspace"]
     place = f"a private workspace, on the branch {workspace['branch']}" if workspace else worker["cwd"]
-    if worker.get("host"):
+    if worker.get("host") and verb != "queued":  # A queued worker's host is its last one, which it may be leaving.
         verb += f" on {worker['host']},"
     return f"{worker['id']} {verb} in {place}\nIt uses {launch_settings(worker)}.\n{advice}"
 

@@ -26,7 +26,7 @@ from fleet.settings.load import load
 from fleet.systemd.diagnosis import ends_at_logout
 
 # A preview must not choose the fleet's id, so until there is one its paths show this.
-_ID_IN_A_PREVIEW = "ID"
+_ID_IN_A_PREVIEW = "FLEET"
 
 
 def add(client: Client, options: AddOptions, *, execute: bool) -> HostAddResult:
