@@ -126,7 +126,8 @@ def _objection_to_spawn(host: Host, placement: Placement) -> Objection | None:
 def _lacks_harness(host: Host, harness: str) -> Objection:
     return Objection(
         f"lacks {harness} (it has {', '.join(host.harnesses) or 'no harness'})",
-        f"install the harness there, and have the home look again: agent_fleet host upgrade {host.name}",
+        "install the harness there, and have the home look again: "
+        f"agent_fleet host add {host.name} {host.target} --execute",
     )
 
 
