@@ -10,6 +10,7 @@ from fleet.hosts.registry import Host
 from fleet.model.workspace import Workspace
 from fleet.reconcile.moves import Move, Stay, Wait
 from fleet.results.host_drains import HostDrainResult, HostResumeResult, StayingWorkspace
+from fleet.services.hosts import require_operator
 from fleet.services.request import RequestContext, check_timeout
 from fleet.workers.changes import HOSTS, JOURNAL, WORKSPACES
 from fleet.workers.core import Core
@@ -25,6 +26,7 @@ class HostDrainService:
     async def drain(self, request: RequestContext, name: str, *, timeout: float | None = None) -> HostDrainResult:
         """Have a host take no new runs, and wait until each workspace there has left or is known to stay."""
         request.require_command("host drain")
+        require_operator(request)
         check_timeout(timeout)
         self._find(name)
         workspaces = moving.workspaces_on(self._core, name)
@@ -57,6 +59,7 @@ class HostDrainService:
     async def resume(self, request: RequestContext, name: str) -> HostResumeResult:
         """Let a host take runs again. The workers that have moved stay where they are."""
         request.require_command("host resume")
+        require_operator(request)
         host = self._find(name)
         from fleet.hosts.nomad.cluster import Cluster  # A fleet with no hosts must not pay for this import.
 
