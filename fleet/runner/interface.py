@@ -158,6 +158,9 @@ class Runner(Protocol):
     async def delete_run(self, run_id: str) -> None:
         """Delete all the folders of a run that has no processes left."""
 
+    async def prune_cache(self, worker: Worker) -> None:
+        """Begin to delete the cache in an ended worker's own home folder. This returns without waiting."""
+
     async def delete_runs_except(self, run_ids: Collection[str]) -> None:
         """Delete the secrets and files of every run but these."""
 

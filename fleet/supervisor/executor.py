@@ -7,7 +7,6 @@ import sqlite3
 from collections.abc import Iterator
 
 from fleet import upgrade_guard
-from fleet.background import in_the_background
 from fleet.credentials import environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.message import Message
@@ -166,15 +165,8 @@ class ActionExecutor:
         conversation_saving.save_soon(
             self._core, worker
         )  # A turn that was cut short, or a person, may have added to it.
-        if worker.state in ENDED:
-            self._prune_cache(worker)
-
-    def _prune_cache(self, worker: Worker) -> None:
-        if self._core.config_cache.config.prune_runtime_caches_on_stop:
-            cache = self._paths.conversation_folder(worker.id, worker.conversation.id) / "home/.cache"
-            with contextlib.suppress(FleetError, OSError):
-                self._core.runner.quarantine(cache)
-            in_the_background(self._core.runner.empty_quarantine())
+        if worker.state in ENDED and self._core.config_cache.config.prune_runtime_caches_on_stop:
+            await self._runner.prune_cache(worker)
 
     @contextlib.contextmanager
     def _failing_only(self, worker: Worker) -> Iterator[None]:

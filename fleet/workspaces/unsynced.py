@@ -27,7 +27,8 @@ def _of_undone_pull_request(git: Git, workspace: Workspace, work: Work) -> list[
             start = git.maybe("merge-base", work.since, ref)
             if start is None or merge.has_changes(git, work.since, old=start, new=ref):
                 continue
-            is_deleted = git.maybe("ls-remote", "--", remote, f"refs/heads/{branch}") == ""
+            pushed_to = git.maybe("remote", "get-url", "--push", "--", remote) or remote
+            is_deleted = git.maybe("ls-remote", "--", pushed_to, f"refs/heads/{branch}") == ""
             if not is_deleted:
                 found.append(
                     f"no work is left to land, but {remote}/{branch} still has the work that was taken back, and its "

@@ -368,3 +368,15 @@ def test_a_daily_budget_is_overrun_by_at_most_what_was_left_when_a_host_was_cut_
     host1.heal()
     eventually(lambda: home.status("apart")["state"] != "working")
     assert len(model.billed) == billed_before + 5 and calls_stored() == pytest.approx(before + 5)
+
+
+def test_a_stop_deletes_the_cache_in_a_remote_worker_s_home(home, host1):
+    spawn(home, "cached")
+    home.ok("ask", "cached", "shell mkdir -p ~/.cache && touch ~/.cache/cached-file && echo made")
+
+    def cached_files():
+        return host1.run("find", ".local/state", "-name", "cached-file", cwd=host1.home, check=False).stdout
+
+    assert cached_files()
+    home.ok("stop", "cached")
+    eventually(lambda: not cached_files())

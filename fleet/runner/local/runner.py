@@ -263,6 +263,11 @@ class LocalRunner(HomeRunner):
             in_the_background(self.empty_quarantine())
         in_the_background(self.remove_old_gateways())
 
+    async def prune_cache(self, worker: Worker) -> None:
+        with contextlib.suppress(FleetError, OSError):
+            self.quarantine(self._paths.conversation_folder(worker.id, worker.conversation.id) / "home/.cache")
+        in_the_background(self.empty_quarantine())
+
     async def delete_runs_except(self, run_ids: Collection[str]) -> None:
         await asyncio.to_thread(run_folders.delete_all_except, self._paths, run_ids)
 

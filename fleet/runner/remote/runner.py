@@ -144,6 +144,9 @@ class RemoteRunner(Runner):
     async def delete_run(self, run_id: str) -> None:
         await self._host.call(RunCalls.delete_run, run_id)
 
+    async def prune_cache(self, worker: Worker) -> None:
+        self._host.notify(Runner.prune_cache, worker)
+
     async def delete_runs_except(self, run_ids: Collection[str]) -> None:
         await self._host.call(RunCalls.delete_runs_except, list(run_ids))
 
