@@ -8,6 +8,8 @@ import sys
 from enum import StrEnum
 
 _PACKAGE = os.path.dirname(os.path.realpath(__file__))
+# The link is followed now, because an upgrade removes the virtual environment for a while, and its link with it.
+REAL_PYTHON = os.path.realpath(sys.executable)
 # This runs our own installation, whatever is on the PATH or in the current folder.
 OUR_COMMAND = (sys.executable, "-P", "-m", "fleet")
 
@@ -40,4 +42,4 @@ class UnitModule(StrEnum):
 
 def script_command(script: Script, package: str | os.PathLike[str] = _PACKAGE) -> list[str]:
     """Return the command that runs a script from a copy of the package, which is by default the running one."""
-    return [os.path.realpath(sys.executable), "-I", "-S", os.path.join(package, script)]
+    return [REAL_PYTHON, "-I", "-S", os.path.join(package, script)]

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fleet import installation
-from fleet.entry_points import UnitModule
+from fleet.entry_points import REAL_PYTHON, UnitModule
 from fleet.paths import PACKAGE, FleetPaths, data_folder, delete_tree, read_small_file, write_atomically
 from fleet.systemd.locate import UserManager
 from fleet.systemd.manager import SystemdClient
@@ -44,7 +44,7 @@ def launch_command(paths: FleetPaths, module: UnitModule, *arguments: str) -> li
     if read_small_file(paths.launcher) != source:
         write_atomically(paths.launcher, source)
     # The interpreter behind the virtual environment stays when an installer makes that environment anew.
-    launcher = [str(Path(sys.executable).resolve()), "-I", "-S", str(paths.launcher), str(PACKAGE)]
+    launcher = [REAL_PYTHON, "-I", "-S", str(paths.launcher), str(PACKAGE)]
     return [*launcher, sys.executable, "-P", "-m", module.value, *arguments]
 
 
