@@ -150,17 +150,20 @@ async def main():
     server = StdioServerParameters(command=sys.argv[1], args=["mcp", "stdio"], env=dict(os.environ))
     async with Client(server) as client:
         names = [tool.name for tool in (await client.list_tools()).tools]
-        print((await client.call_tool(next(n for n in names if n.endswith("_list")), {})).structured_content)
+        print(sys.argv[2] in names, (await client.call_tool(sys.argv[2], {})).structured_content)
 asyncio.run(main())
 """
 
 
 def test_the_sdk_s_own_client_as_a_manager_and_inside_a_worker(tiny):
     script = tiny.write("project/client.py", SDK_CLIENT)
-    outside = subprocess.run([sys.executable, script, *tiny.program], env=tiny.env, capture_output=True, text=True)
-    assert outside.stdout == "{'workers': [], 'unread': 0}\n", outside.stderr
-    reply = tiny.ok("run", f"shell {sys.executable} client.py agent_fleet 2>&1")["reply"]
-    assert reply == "{'targets': ['manager'], 'unread': 0}\n"
+    outside = subprocess.run(
+        [sys.executable, script, tiny.program[0], "agent_fleet_list"], env=tiny.env, capture_output=True, text=True
+    )
+    assert outside.stdout == "True {'workers': [], 'unread': 0}\n", outside.stderr
+    # A worker's list has only the core of the tools, but a tool that is not listed still answers to its name.
+    reply = tiny.ok("run", f"shell {sys.executable} client.py agent_fleet intercom_list 2>&1")["reply"]
+    assert reply.splitlines()[-1] == "False {'targets': ['manager'], 'unread': 0}"
 
 
 @pytest.mark.full
