@@ -314,3 +314,18 @@ def test_a_server_comes_back_on_another_port_and_removal_leaves_nothing(machines
     on(home.machine, "remove_server")
     for machine in machines:
         assert not list(machine.folder.glob(".*/**/*nomad*"))
+
+
+@pytest.mark.full
+def test_nomad_is_asked_again_for_a_job_that_waits(home):
+    spawn(home, "occupant", "--host=host1")
+    before = set(jobs(home))
+    assert spawn(home, "waiter", "--host=host1")["state"] == "queued"
+    [job] = set(jobs(home)) - before
+
+    def requests_for_room():
+        return [each for each in api(home, f"job/{job}/evaluations") if each["TriggeredBy"] == "job-register"]
+
+    eventually(lambda: len(requests_for_room()) > 1)
+    home.ok("stop", "occupant")
+    assert until_state(home, "waiter", "idle")["host"] == "host1"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, NoReturn, TypeVar
 
@@ -15,6 +16,7 @@ from fleet.hosts.nomad.cluster import Cluster, problem_of
 from fleet.hosts.registry import Host
 
 _RETRY_SECONDS = 1
+_REEVALUATE_SECONDS = 20
 # A host's client can report changes as fast as it likes, so each list is read at most this often.
 _SECONDS_BETWEEN_READS = 0.02
 
@@ -112,6 +114,7 @@ class Reservations:
                     )
                     tasks.create_task(self._follow(api, "evaluations", objects.EVALUATIONS, blocked, self._on_blocked))
                     tasks.create_task(self._send_changes(api))
+                    tasks.create_task(self._reevaluate_waiting_jobs(api))
             except* FleetError as errors:
                 self.fault = next(error for error in errors.exceptions if isinstance(error, FleetError))
                 self._on_change()
@@ -164,6 +167,19 @@ class Reservations:
                 self._purged.add(run_id)
             else:
                 await self._has_work.wait()
+
+    async def _reevaluate_waiting_jobs(self, api: Api) -> NoReturn:
+        """Have Nomad look for room again, at intervals, for each job that has none, beginning with the oldest.
+
+        Nomad wakes a waiting job when a client reports a change. Room that is freed without such a report, as by a
+        purge while the client is disconnected, could otherwise stay unused.
+        """
+        while True:
+            await asyncio.sleep(_REEVALUATE_SECONDS)
+            for run_id in list(self._posted):
+                if self._wanted.get(run_id) and run_id not in self._allocations:
+                    with contextlib.suppress(Refused):  # The job has been purged meanwhile.
+                        await api.post(f"/v1/job/{self._prefix}{run_id}/evaluate", {"JobID": self._prefix + run_id})
 
     async def _post(self, api: Api, run_id: str, request: Request) -> None:
         job = jobs.reservation(self._prefix + run_id, request.hosts, unit=request.unit, memory_mb=request.memory_mb)
