@@ -89,9 +89,6 @@ class Runner(Protocol):
     async def forget_failure(self, unit: str) -> None:
         """Let systemd drop a unit that has failed."""
 
-    async def busy_units(self, pattern: str) -> list[str]:
-        """Return the matching units that are running, or whose cgroups still hold processes."""
-
     # Starting a run.
 
     async def has_namespaces(self, run_id: str) -> bool:
@@ -199,6 +196,9 @@ class HomeRunner(Runner, Protocol):
     """Adds the methods that the daemon calls only on its own machine. Other hosts have separate calls for these."""
 
     # Units.
+
+    async def busy_units(self, pattern: str) -> list[str]:
+        """Return the matching units that are running, or whose cgroups still hold processes."""
 
     async def main_pid(self, unit: str) -> int:
         """Return the PID of a unit's main process, or 0 if it has none."""

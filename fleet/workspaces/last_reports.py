@@ -31,7 +31,7 @@ _remote: dict[str, tuple[str, Report]] = {}
 
 
 async def watch(core: Core, workspace: Workspace) -> str:
-    """Notice every change to a workspace's files from now on, and return the id of this watch for `remember`."""
+    """Begin watching a workspace's files for changes, and return an id to store with the next snapshot's report."""
     watch_id = os.urandom(8).hex()
     if workspace.host:
         await core.hosts.connection(workspace.host).call(WorkspaceCalls.watch, workspace.checkout, watch_id)

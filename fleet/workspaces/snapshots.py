@@ -173,7 +173,7 @@ def _is_about_link(error: Exception) -> bool:
 
 
 async def _with_checked_host(core: Core, workspace: Workspace) -> Workspace:
-    """Return a remote workspace's record after its host has said whether it still has the files."""
+    """Ask a remote workspace's host whether it still has the files, and return the updated record."""
     if not workspace.checkout.is_remote:
         return workspace
     async with filling.lock(workspace.id):

@@ -38,7 +38,10 @@ def account() -> dict[str, Any]:
 
 
 class Steps:
-    """Does what the home asks for. The user's variables, which may hold keys, are never part of an answer."""
+    """Carries out, on a host, the steps that check it and install or remove agent-fleet there.
+
+    The user's variables, which may hold keys, are never part of an answer.
+    """
 
     def __init__(self, cleanup: contextlib.ExitStack) -> None:
         self._cleanup = cleanup

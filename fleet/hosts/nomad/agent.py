@@ -168,7 +168,7 @@ class Agent(NamedTuple):
 
 
 class RpcAddresses(NamedTuple):
-    """Holds the addresses of the server's port for clients.
+    """Holds the loopback addresses through which Nomad's clients reach its server, at home and on each host.
 
     A client dials whatever its server advertises, so the address cannot be chosen for each host. Linux treats all of
     127.0.0.0/8 as loopback, and each fleet takes addresses of its own there, so that two fleets do not clash.

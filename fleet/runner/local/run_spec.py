@@ -57,7 +57,7 @@ def check_new_servers(worker: Worker, plan: WideningPlan, paths: FleetPaths, run
 
 
 def check_servers(worker: Worker, launch: Launch, paths: FleetPaths, runtime: Path, settings: Settings) -> None:
-    """Refuse the MCP servers that a new launch of a worker requires, and that nobody on this machine has defined."""
+    """Raise an error if a widened launch needs an MCP server that no settings on this machine define."""
     trial = worker.model_copy(update={"launch": launch, "run_id": os.urandom(6).hex(), "became_ready": False})
     try:
         driver_setup.configure(RunInputs(trial, paths, runtime=runtime, settings=settings))

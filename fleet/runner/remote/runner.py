@@ -63,9 +63,6 @@ class RemoteRunner(Runner):
     async def forget_failure(self, unit: str) -> None:
         await self._host.call(Runner.forget_failure, self._host.unit_on_host(unit))
 
-    async def busy_units(self, pattern: str) -> list[str]:
-        return await self._host.call(Runner.busy_units, self._host.unit_on_host(pattern))
-
     # Starting a run.
 
     async def has_namespaces(self, run_id: str) -> bool:

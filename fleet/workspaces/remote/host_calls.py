@@ -109,7 +109,7 @@ class WorkspaceCalls:
         return checkouts.checkout_file(self._paths, checkout.id).exists() and os.path.isdir(checkout.root)
 
     async def watch(self, checkout: Checkout, watch_id: str) -> None:
-        """Notice every change to a workspace's files from now on, for `is_unchanged` to report."""
+        """Begin watching a workspace's files, so that `is_unchanged` can say whether any of them has changed."""
 
         def begin() -> None:
             self._watch_ids.watch(checkout.root)
