@@ -16,6 +16,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from fleet.credentials.key_usage import ONLY_SIGNS_CERTIFICATES
+
 # Nomad takes a peer's role from the name in its certificate.
 Role = Literal["server", "client", "cli"]
 
@@ -28,20 +30,9 @@ def new_authority() -> str:
     """Return, as PEM, the certificate of a new certificate authority followed by its private key."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string(f"CN=agent-fleet Nomad authority {os.urandom(6).hex()}")
-    only_signs_certificates = x509.KeyUsage(
-        digital_signature=False,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        key_cert_sign=True,
-        crl_sign=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
     builder = _builder(name, key, issuer=name)
     builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-    builder = builder.add_extension(only_signs_certificates, critical=True)
+    builder = builder.add_extension(ONLY_SIGNS_CERTIFICATES, critical=True)
     return _as_pem(key, builder.sign(key, hashes.SHA256()))
 
 

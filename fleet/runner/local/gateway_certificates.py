@@ -38,6 +38,8 @@ def issue(hosts: Collection[str]) -> Issued:
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
+    from fleet.credentials.key_usage import ONLY_SIGNS_CERTIFICATES
+
     names: list[x509.GeneralName] = []
     for host in hosts:
         try:
@@ -69,20 +71,9 @@ def issue(hosts: Collection[str]) -> Issued:
             builder = builder.add_extension(extension, critical=is_critical)
         return builder.sign(authority_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
 
-    only_signs_certificates = x509.KeyUsage(
-        digital_signature=False,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        key_cert_sign=True,
-        crl_sign=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
     of_authority = {
         x509.BasicConstraints(ca=True, path_length=0): True,
-        only_signs_certificates: True,
+        ONLY_SIGNS_CERTIFICATES: True,
         x509.NameConstraints(list(map(x509.DNSName, dict.fromkeys(domains))), None): True,
     }
     of_server = {
